@@ -1,0 +1,1 @@
+//! Private brokers, peers and fault injection for tests.

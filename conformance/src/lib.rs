@@ -1,0 +1,1 @@
+//! The probe, and the interoperability and fault tests.

@@ -1,0 +1,1 @@
+//! The babelqueue command line.

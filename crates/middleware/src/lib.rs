@@ -1,0 +1,1 @@
+//! Optional layers around BabelQueue handlers and producers.

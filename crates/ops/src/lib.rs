@@ -1,0 +1,1 @@
+//! Inspects BabelQueue queues and replays their dead letters.

@@ -1,0 +1,1 @@
+//! Sends BabelQueue messages through any transport.

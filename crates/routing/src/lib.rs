@@ -1,0 +1,1 @@
+//! Handlers, resolvers, middleware and the dispatcher of BabelQueue.

@@ -1,0 +1,1 @@
+//! Test helpers for BabelQueue applications, and the suite that every transport passes.

@@ -1,0 +1,1 @@
+//! The SQLite, MySQL and PostgreSQL transport of BabelQueue.

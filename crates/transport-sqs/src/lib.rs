@@ -1,0 +1,1 @@
+//! The Amazon SQS transport of BabelQueue.

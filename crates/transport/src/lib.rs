@@ -1,0 +1,1 @@
+//! The Transport trait of BabelQueue, its errors, and the in-memory transport.

@@ -1,0 +1,1 @@
+//! The BabelQueue worker: concurrency, retries, leases and graceful shutdown.
