@@ -1,1 +1,27 @@
-//! The Transport trait of BabelQueue, its errors, and the in-memory transport.
+//! The seam between BabelQueue and a broker.
+//!
+//! A [`Transport`] stores messages and opens [`Consumer`]s. Everything is a batch with a result for
+//! each item. A transport holds no retry policy and runs no handlers: the worker states its intent
+//! as an [`Action`], and each broker carries it out in its own safest way.
+
+mod action;
+pub mod admin;
+mod capabilities;
+mod consumer;
+mod delivery;
+mod error;
+mod headers;
+mod outgoing;
+mod queue_name;
+pub mod support;
+mod transport;
+
+pub use action::{Action, Settled};
+pub use capabilities::{Capabilities, Feature};
+pub use consumer::{ConsumeOptions, Consumer, Demand};
+pub use delivery::{Delivery, Receipt};
+pub use error::{Error, ErrorKind};
+pub use headers::Headers;
+pub use outgoing::Outgoing;
+pub use queue_name::QueueName;
+pub use transport::Transport;

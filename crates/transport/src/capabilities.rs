@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+/// Something that most transports do and some cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// A sender's headers reach the handler.
+    Headers,
+    /// A send can be delayed.
+    Delay,
+    /// One consumer gets messages in the order they were sent.
+    Order,
+    /// A body can be any bytes, also none and invalid UTF-8.
+    BinaryBodies,
+    /// A lease that is not renewed runs out. Otherwise it lasts as long as the connection.
+    LeaseExpiry,
+    /// A release or a give-back leaves the message's counts alone.
+    UncountedRelease,
+    /// A message that is given back keeps its place in the queue.
+    GiveBackInPlace,
+    /// A retry stores the new `attempts` in the body. Otherwise the broker counts.
+    RetryRewritesBody,
+}
+
+/// What a transport can do on a queue. It starts as everything, and a transport declares the exceptions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    missing: u32,
+    max_delay: Option<Duration>,
+    max_message_bytes: Option<usize>,
+    in_process: bool,
+}
+
+impl Capabilities {
+    /// Every feature, and no limits.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Declares a feature missing.
+    #[must_use]
+    pub fn without(self, feature: Feature) -> Self {
+        Self {
+            missing: self.missing | 1 << feature as u32,
+            ..self
+        }
+    }
+
+    /// Sets [`max_delay`](Self::max_delay).
+    #[must_use]
+    pub fn with_max_delay(self, delay: Duration) -> Self {
+        Self {
+            max_delay: Some(delay),
+            ..self
+        }
+    }
+
+    /// Sets [`max_message_bytes`](Self::max_message_bytes).
+    #[must_use]
+    pub fn with_max_message_bytes(self, bytes: usize) -> Self {
+        Self {
+            max_message_bytes: Some(bytes),
+            ..self
+        }
+    }
+
+    /// Sets [`is_in_process`](Self::is_in_process).
+    #[must_use]
+    pub fn in_process(self) -> Self {
+        Self {
+            in_process: true,
+            ..self
+        }
+    }
+
+    /// Whether the transport has the feature.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.missing & 1 << feature as u32 == 0
+    }
+
+    /// The longest delay that a send may ask for.
+    pub fn max_delay(&self) -> Option<Duration> {
+        self.max_delay
+    }
+
+    /// The largest body that is sure to fit. The worker cuts a dead letter's error text to stay within it.
+    pub fn max_message_bytes(&self) -> Option<usize> {
+        self.max_message_bytes
+    }
+
+    /// Whether the transport does no I/O. Its worker then stays on the caller's runtime, where a test can
+    /// pause time.
+    pub fn is_in_process(&self) -> bool {
+        self.in_process
+    }
+}

@@ -1,0 +1,162 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Headers;
+
+/// A leased message. Its body is whatever was stored, which need not be an envelope.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    body: Bytes,
+    receipt: Receipt,
+    headers: Headers,
+    counted_attempts: u64,
+    crashes: u64,
+    earlier_receives: u64,
+    group: Option<Arc<str>>,
+    rejection: Option<Box<str>>,
+}
+
+impl Delivery {
+    /// A first delivery with no headers.
+    pub fn new(body: Bytes, receipt: Receipt) -> Self {
+        Self {
+            body,
+            receipt,
+            headers: Headers::new(),
+            counted_attempts: 0,
+            crashes: 0,
+            earlier_receives: 0,
+            group: None,
+            rejection: None,
+        }
+    }
+
+    /// Sets [`headers`](Self::headers).
+    #[must_use]
+    pub fn with_headers(self, headers: Headers) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Sets [`counted_attempts`](Self::counted_attempts).
+    #[must_use]
+    pub fn with_counted_attempts(self, counted_attempts: u64) -> Self {
+        Self {
+            counted_attempts,
+            ..self
+        }
+    }
+
+    /// Sets [`crashes`](Self::crashes).
+    #[must_use]
+    pub fn with_crashes(self, crashes: u64) -> Self {
+        Self { crashes, ..self }
+    }
+
+    /// Sets [`earlier_receives`](Self::earlier_receives).
+    #[must_use]
+    pub fn with_earlier_receives(self, earlier_receives: u64) -> Self {
+        Self {
+            earlier_receives,
+            ..self
+        }
+    }
+
+    /// Sets [`group`](Self::group).
+    #[must_use]
+    pub fn with_group(self, group: impl Into<Arc<str>>) -> Self {
+        Self {
+            group: Some(group.into()),
+            ..self
+        }
+    }
+
+    /// Sets [`rejection`](Self::rejection).
+    #[must_use]
+    pub fn with_rejection(self, cause: impl Into<Box<str>>) -> Self {
+        Self {
+            rejection: Some(cause.into()),
+            ..self
+        }
+    }
+
+    /// The stored bytes, without any wrapping of the transport's.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// What names this lease in a settle or an extend.
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    /// The headers that came with it, without the transport's own.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// Failed deliveries that are recorded beside the body, as in RabbitMQ's `x-attempts`.
+    pub fn counted_attempts(&self) -> u64 {
+        self.counted_attempts
+    }
+
+    /// Leases on this message that ended with no settle since it was sent or last retried. Neither the
+    /// body nor [`counted_attempts`](Self::counted_attempts) includes them.
+    pub fn crashes(&self) -> u64 {
+        self.crashes
+    }
+
+    /// Earlier deliveries, on a broker such as SQS that cannot tell a retry from a crash.
+    pub fn earlier_receives(&self) -> u64 {
+        self.earlier_receives
+    }
+
+    /// Failed deliveries so far, crashes included, given the count in the envelope.
+    pub fn attempts(&self, in_body: u64) -> u64 {
+        let recorded = in_body
+            .max(self.counted_attempts)
+            .max(self.earlier_receives);
+        recorded.saturating_add(self.crashes)
+    }
+
+    /// The ordered group it belongs to. The worker runs a group's messages one at a time, and gives back
+    /// the rest when one of them returns to the queue.
+    pub fn group(&self) -> Option<&Arc<str>> {
+        self.group.as_ref()
+    }
+
+    /// Why the broker's own metadata rules this message out. The worker dead-letters it undecoded and
+    /// unchanged.
+    pub fn rejection(&self) -> Option<&str> {
+        self.rejection.as_deref()
+    }
+}
+
+/// A transport's private note of one lease or one stored message.
+#[derive(Clone)]
+pub struct Receipt(Arc<dyn Any + Send + Sync>);
+
+impl Receipt {
+    /// Wraps the transport's own value.
+    pub fn new(value: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(value))
+    }
+
+    /// The wrapped value.
+    ///
+    /// # Errors
+    /// When another transport issued the receipt.
+    pub fn get<T: Any>(&self) -> Result<&T, crate::Error> {
+        self.0
+            .downcast_ref()
+            .ok_or_else(|| crate::Error::refused("the receipt comes from another transport"))
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Receipt")
+    }
+}

@@ -1,0 +1,63 @@
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::admin::Admin;
+use crate::{Capabilities, ConsumeOptions, Consumer, Error, Outgoing, QueueName};
+
+/// A broker that stores messages and hands them to workers.
+///
+/// No call may hang: each one has a deadline, after which the connection is replaced. `Debug` output
+/// and errors never show a password.
+#[async_trait]
+pub trait Transport: Debug + Send + Sync {
+    /// Stores each message, in order, and returns one result for each.
+    ///
+    /// `Ok` means stored. [`ErrorKind::UnknownOutcome`](crate::ErrorKind::UnknownOutcome) means
+    /// perhaps stored, and every other error means not stored. The caller may drop the future at any
+    /// point without harm to other calls.
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>>;
+
+    /// Opens a consumer, and reports what is wrong with the queue or the credentials.
+    ///
+    /// The worker calls this on a thread of its own, so that handlers which block theirs cannot cost
+    /// a lease. The consumer must therefore open its own connections on the calling runtime, and must
+    /// leave none behind for the transport to reuse: that runtime ends with the worker.
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error>;
+
+    /// What this transport can do on `queue`.
+    fn capabilities(&self, queue: &QueueName) -> Capabilities;
+
+    /// The operator's view of the broker, if the transport has one.
+    fn admin(&self) -> Option<&dyn Admin> {
+        None
+    }
+}
+
+#[async_trait]
+impl<T: Transport + ?Sized> Transport for Arc<T> {
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        (**self).publish(queue, batch).await
+    }
+
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error> {
+        (**self).consume(queue, options).await
+    }
+
+    fn capabilities(&self, queue: &QueueName) -> Capabilities {
+        (**self).capabilities(queue)
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        (**self).admin()
+    }
+}
