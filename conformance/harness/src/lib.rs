@@ -1,1 +1,31 @@
 //! Private brokers, peers and fault injection for tests.
+//!
+//! Every server listens on a free loopback port and keeps its data in a temporary directory. It
+//! stops when its value is dropped or the test process ends, however that happens. Calls block,
+//! and panic when something is missing: `scripts/install` provides the programs.
+
+mod certificates;
+mod mariadb;
+mod moto;
+mod names;
+mod postgres;
+mod process;
+mod proxy;
+mod rabbitmq;
+mod redis;
+mod server;
+mod tools;
+mod wait;
+
+pub use certificates::Certificates;
+pub use mariadb::MariaDb;
+pub use moto::Moto;
+pub use names::{free_port, unique_name};
+pub use nix::sys::signal::Signal;
+pub use postgres::Postgres;
+pub use process::{Process, output_of, temp_dir};
+pub use proxy::Proxy;
+pub use rabbitmq::RabbitMq;
+pub use redis::Redis;
+pub use tools::{program, python, repository, shared_dir};
+pub use wait::{PATIENCE, eventually, wait_until};
