@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# Sourced by every script: enters the checkout and says where installed tools live.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+export BABELQUEUE_TOOLS=${BABELQUEUE_TOOLS:-$PWD/target/tools}
+
+# SQS tests talk to an emulator on loopback. With these set, no AWS client looks for real
+# credentials or asks an instance metadata service.
+unset AWS_PROFILE AWS_SESSION_TOKEN
+export AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing
+export AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true
