@@ -1,0 +1,106 @@
+//! A broker inside the process, for tests and examples.
+
+mod admin;
+mod consumer;
+mod queue;
+mod store;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::admin::{Admin, Section};
+use crate::{Capabilities, ConsumeOptions, Consumer, Error, Outgoing, QueueName, Transport};
+use consumer::MemoryConsumer;
+use store::Store;
+
+/// A transport that keeps its queues in memory, with the leases, delays and dead letters of a real
+/// broker.
+///
+/// Clones share their queues. Time is tokio's, so a test may pause it. The dead letters of `orders` are
+/// the queue `orders.dlq`.
+///
+/// ```
+/// use babelqueue_transport::{MemoryTransport, Outgoing, Transport};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), babelqueue_transport::Error> {
+/// let transport = MemoryTransport::new();
+/// for result in transport.publish(&"orders".parse()?, vec![Outgoing::new("{}")]).await {
+///     result?;
+/// }
+/// assert_eq!(transport.ready("orders"), ["{}"]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Default)]
+pub struct MemoryTransport {
+    store: Store,
+}
+
+impl MemoryTransport {
+    /// A transport with no messages.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The bodies that wait for a worker, next first.
+    pub fn ready(&self, queue: &str) -> Vec<Bytes> {
+        self.bodies(queue, Section::Ready)
+    }
+
+    /// The bodies that wait for their time, in the order they were stored.
+    pub fn delayed(&self, queue: &str) -> Vec<Bytes> {
+        self.bodies(queue, Section::Delayed)
+    }
+
+    /// The bodies that workers hold, in the order they were reserved.
+    pub fn in_flight(&self, queue: &str) -> Vec<Bytes> {
+        self.bodies(queue, Section::InFlight)
+    }
+
+    /// The dead letters of `queue`, oldest first.
+    pub fn dead_letters(&self, queue: &str) -> Vec<Bytes> {
+        self.bodies(queue, Section::Dead)
+    }
+
+    fn bodies(&self, queue: &str, section: Section) -> Vec<Bytes> {
+        let mut queues = self.store.lock();
+        let messages = queues.section(queue, section).values();
+        messages.map(|message| message.body.clone()).collect()
+    }
+}
+
+#[async_trait]
+impl Transport for MemoryTransport {
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        // Like real I/O, this lets other tasks run now and then in a loop of sends.
+        tokio::task::coop::consume_budget().await;
+        self.store.lock().open(queue.as_str()).publish(&batch)
+    }
+
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error> {
+        let consumer = MemoryConsumer::new(self.store.clone(), queue.clone(), options.lease());
+        Ok(Arc::new(consumer))
+    }
+
+    fn capabilities(&self, _queue: &QueueName) -> Capabilities {
+        Capabilities::all().in_process()
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        Some(&self.store)
+    }
+}
+
+impl fmt::Debug for MemoryTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryTransport").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! All the queues of one transport, behind one lock so that a move between two is atomic.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::queue::{Messages, Queue};
+use crate::admin::Section;
+
+#[derive(Clone, Default)]
+pub(super) struct Store(Arc<Mutex<Queues>>);
+
+impl Store {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Queues> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queues(HashMap<String, Queue>);
+
+impl Queues {
+    /// The queue as of now, created if need be.
+    pub(super) fn open(&mut self, name: &str) -> &mut Queue {
+        self.0.entry(name.to_owned()).or_default().caught_up()
+    }
+
+    /// One section of a queue as of now. This creates nothing.
+    pub(super) fn section(&mut self, name: &str, section: Section) -> &Messages {
+        static EMPTY: Messages = Messages::new();
+        let Some(queue) = self.0.get_mut(&location(name, section)) else {
+            return &EMPTY;
+        };
+        let queue = queue.caught_up();
+        match section {
+            Section::Ready | Section::Dead => queue.ready(),
+            Section::InFlight => queue.leased(),
+            Section::Delayed => queue.delayed(),
+        }
+    }
+}
+
+/// The name of the queue that holds a section.
+pub(super) fn location(queue: &str, section: Section) -> String {
+    match section {
+        Section::Dead => format!("{queue}.dlq"),
+        _ => queue.to_owned(),
+    }
+}
