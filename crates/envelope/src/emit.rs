@@ -1,0 +1,128 @@
+//! Writing JSON objects, and re-emitting an envelope from the spans of its members.
+
+use crate::layout::Layout;
+use crate::scan::{self, Kind, Token};
+use crate::{DeadLetter, text};
+
+/// Appends one compact object to a buffer.
+pub(crate) struct ObjectWriter<'a> {
+    out: &'a mut Vec<u8>,
+    is_empty: bool,
+}
+
+impl<'a> ObjectWriter<'a> {
+    pub(crate) fn open(out: &'a mut Vec<u8>) -> Self {
+        out.push(b'{');
+        Self {
+            out,
+            is_empty: true,
+        }
+    }
+
+    /// Starts a member whose key needs no escapes. The caller appends the value.
+    #[inline]
+    pub(crate) fn key(&mut self, key: &'static str) -> &mut Vec<u8> {
+        let out = self.next_member();
+        out.push(b'"');
+        out.extend_from_slice(key.as_bytes());
+        out.extend_from_slice(b"\":");
+        out
+    }
+
+    /// Starts a member. The caller appends the key, the colon and the value.
+    #[inline]
+    pub(crate) fn next_member(&mut self) -> &mut Vec<u8> {
+        if !std::mem::take(&mut self.is_empty) {
+            self.out.push(b',');
+        }
+        self.out
+    }
+
+    pub(crate) fn raw(&mut self, key: &'static str, json: &[u8]) {
+        self.key(key).extend_from_slice(json);
+    }
+
+    pub(crate) fn string(&mut self, key: &'static str, value: &str) {
+        text::write(self.key(key), value);
+    }
+
+    pub(crate) fn integer(&mut self, key: &'static str, value: i64) {
+        let out = self.key(key);
+        if value < 0 {
+            out.push(b'-');
+        }
+        let start = out.len();
+        let mut rest = value.unsigned_abs();
+        loop {
+            out.push(b'0' + (rest % 10) as u8);
+            rest /= 10;
+            if rest == 0 {
+                break;
+            }
+        }
+        out[start..].reverse();
+    }
+
+    /// Writes a count, which peers read as a signed 64-bit integer.
+    pub(crate) fn count(&mut self, key: &'static str, value: u64) {
+        self.integer(key, i64::try_from(value).unwrap_or(i64::MAX));
+    }
+
+    pub(crate) fn close(self) {
+        self.out.push(b'}');
+    }
+
+    fn copy(&mut self, key: &'static str, source: &[u8], value: Token) {
+        if value.kind != Kind::Absent {
+            self.raw(key, value.bytes(source));
+        }
+    }
+}
+
+/// What a re-emit does with `dead_letter`.
+pub(crate) enum Block<'a> {
+    Keep,
+    Set(&'a DeadLetter),
+    Remove,
+}
+
+pub(crate) fn reemit(body: &[u8], layout: &Layout, attempts: u64, block: Block<'_>) -> Vec<u8> {
+    const ATTEMPTS_ROOM: usize = r#","attempts":9223372036854775807"#.len();
+    let block_room = match block {
+        Block::Set(block) => block.room(),
+        Block::Keep | Block::Remove => 0,
+    };
+    let mut out = Vec::with_capacity(layout.root.range().len() + ATTEMPTS_ROOM + block_room);
+
+    let mut envelope = ObjectWriter::open(&mut out);
+    envelope.copy("job", body, layout.urn);
+    envelope.copy("trace_id", body, layout.trace_id);
+    envelope.copy("data", body, layout.data);
+    envelope.copy("meta", body, layout.meta.object);
+    envelope.count("attempts", attempts);
+    if layout.has_others {
+        copy_others(&mut envelope, body, layout);
+    }
+    match block {
+        Block::Keep => envelope.copy("dead_letter", body, layout.dead_letter),
+        Block::Set(block) => block.write(envelope.key("dead_letter")),
+        Block::Remove => {}
+    }
+    envelope.close();
+    out
+}
+
+fn copy_others(envelope: &mut ObjectWriter<'_>, body: &[u8], layout: &Layout) {
+    for (key, value) in scan::members(body, layout.root) {
+        match &*text::utf8_bytes(body, key) {
+            b"job" | b"trace_id" | b"data" | b"meta" | b"attempts" | b"dead_letter" => {}
+            b"urn" if layout.urn_is_alias => {}
+            _ => {
+                let out = envelope.next_member();
+                out.extend_from_slice(key.bytes(body));
+                out.push(b':');
+                out.extend_from_slice(value.bytes(body));
+            }
+        }
+    }
+}
