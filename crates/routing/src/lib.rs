@@ -1,1 +1,46 @@
-//! Handlers, resolvers, middleware and the dispatcher of BabelQueue.
+//! From a stored message to an [`Outcome`], with no broker and no runtime.
+//!
+//! A [`Dispatcher`] decodes the envelope, asks a [`HandlerResolver`] (usually a [`HandlerMap`]) for the
+//! handler of its URN, and runs it inside any [`Middleware`].
+//!
+//! ```
+//! use babelqueue_routing::{Dispatcher, HandlerMap, Incoming, Outcome};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! let handlers = HandlerMap::new().register_fn("urn:babel:audit:logged", |message| async move {
+//!     println!("{}", message.raw_data());
+//!     Ok(())
+//! });
+//! let body = r#"{"job":"urn:babel:audit:logged","data":{},"meta":{"schema_version":1}}"#;
+//! let outcome = Dispatcher::new(handlers).dispatch(Incoming::new("audit", body)).await;
+//! assert!(matches!(outcome, Outcome::Handled));
+//! # }
+//! ```
+
+mod data_error;
+mod dispatcher;
+mod handler;
+mod handler_error;
+mod handler_map;
+mod incoming;
+mod lazy;
+mod lease;
+mod message;
+mod middleware;
+mod observer;
+mod outcome;
+mod resolver;
+
+pub use data_error::DataError;
+pub use dispatcher::Dispatcher;
+pub use handler::{Handler, HandlerResult};
+pub use handler_error::{BoxError, HandlerError, Remedy};
+pub use handler_map::HandlerMap;
+pub use incoming::Incoming;
+pub use lazy::LazyHandler;
+pub use lease::{Interruption, Lease, LeaseControl};
+pub use message::{Message, Meta};
+pub use middleware::{Middleware, Next};
+pub use observer::{Ending, Event, Observer, Settlement};
+pub use outcome::{Outcome, UnknownUrn};
+pub use resolver::{BindingError, HandlerResolver};

@@ -1,0 +1,73 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::{Lease, LeaseControl};
+
+/// The lease of a message that no worker holds, as in a test.
+const DETACHED_LEASE: Duration = Duration::from_secs(90);
+
+/// A stored message and what came with it, before it is decoded.
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    pub(crate) queue: Arc<str>,
+    pub(crate) body: Bytes,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) least_attempts: u64,
+    pub(crate) crashes: u64,
+    lease: Option<Lease>,
+}
+
+impl Incoming {
+    /// A first delivery of `body` from `queue`, with no headers.
+    pub fn new(queue: impl Into<Arc<str>>, body: impl Into<Bytes>) -> Self {
+        Self {
+            queue: queue.into(),
+            body: body.into(),
+            headers: BTreeMap::new(),
+            least_attempts: 0,
+            crashes: 0,
+            lease: None,
+        }
+    }
+
+    /// Adds a header.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets the broker's own counts. The handler's `attempts` is the larger of the envelope's count and
+    /// `least_attempts`, plus `crashes`.
+    #[must_use]
+    pub fn with_counts(self, least_attempts: u64, crashes: u64) -> Self {
+        Self {
+            least_attempts,
+            crashes,
+            ..self
+        }
+    }
+
+    /// Sets the lease that the handler watches.
+    #[must_use]
+    pub fn with_lease(self, lease: Lease) -> Self {
+        Self {
+            lease: Some(lease),
+            ..self
+        }
+    }
+
+    /// The stored bytes.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub(crate) fn take_lease(&mut self) -> Lease {
+        self.lease
+            .take()
+            .unwrap_or_else(|| LeaseControl::new(DETACHED_LEASE).lease().clone())
+    }
+}

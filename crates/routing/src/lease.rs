@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+/// A handler's view of the worker's hold on its message.
+///
+/// The worker never cancels a handler because its lease was lost. A long handler can watch this, and
+/// stop at a point of its own choosing.
+#[derive(Clone, Debug)]
+pub struct Lease(Arc<State>);
+
+/// The worker's side of a [`Lease`].
+#[derive(Clone, Debug)]
+pub struct LeaseControl(Lease);
+
+/// Why a handler should wind up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// Another worker may be running the message.
+    LeaseLost,
+    /// The worker is draining, and will cancel the handler when the drain time is up.
+    Shutdown,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    duration: Duration,
+    lost: AtomicBool,
+    shutting_down: AtomicBool,
+    renewals: AtomicU64,
+    changed: Notify,
+}
+
+impl Lease {
+    /// How long the lease lasts after each renewal.
+    pub fn duration(&self) -> Duration {
+        self.0.duration
+    }
+
+    /// Whether the broker took the message back, or could not be reached for a whole lease.
+    pub fn is_lost(&self) -> bool {
+        self.0.lost.load(Ordering::SeqCst)
+    }
+
+    /// Whether the worker has begun to shut down.
+    pub fn is_shutting_down(&self) -> bool {
+        self.0.shutting_down.load(Ordering::SeqCst)
+    }
+
+    /// Waits until the lease is lost or a shutdown begins.
+    pub async fn interrupted(&self) -> Interruption {
+        self.until(|| self.is_lost() || self.is_shutting_down())
+            .await;
+        if self.is_lost() {
+            Interruption::LeaseLost
+        } else {
+            Interruption::Shutdown
+        }
+    }
+
+    /// Waits until the lease is lost, through any shutdown.
+    pub async fn lost(&self) {
+        self.until(|| self.is_lost()).await;
+    }
+
+    /// Waits for the first renewal after this call, so that a lock of your own can be renewed with it.
+    pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
+        let before = self.0.renewals.load(Ordering::SeqCst);
+        self.until(move || self.0.renewals.load(Ordering::SeqCst) != before)
+    }
+
+    async fn until(&self, reached: impl Fn() -> bool) {
+        loop {
+            // Made before the check, so that a change between the two is not missed.
+            let changed = self.0.changed.notified();
+            if reached() {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+impl LeaseControl {
+    /// A lease that is held.
+    pub fn new(duration: Duration) -> Self {
+        Self(Lease(Arc::new(State {
+            duration,
+            ..State::default()
+        })))
+    }
+
+    /// The handler's side.
+    pub fn lease(&self) -> &Lease {
+        &self.0
+    }
+
+    /// Tells the handler that the lease was renewed.
+    pub fn renew(&self) {
+        self.change(|state| _ = state.renewals.fetch_add(1, Ordering::SeqCst));
+    }
+
+    /// Tells the handler that the lease is lost.
+    pub fn lose(&self) {
+        self.change(|state| state.lost.store(true, Ordering::SeqCst));
+    }
+
+    /// Tells the handler that a shutdown has begun.
+    pub fn begin_shutdown(&self) {
+        self.change(|state| state.shutting_down.store(true, Ordering::SeqCst));
+    }
+
+    fn change(&self, change: impl FnOnce(&State)) {
+        let Lease(state) = &self.0;
+        change(state);
+        state.changed.notify_waiters();
+    }
+}

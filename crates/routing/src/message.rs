@@ -1,0 +1,189 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use babelqueue_envelope::{Envelope, Limits};
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::{DataError, Incoming, Lease, data_error};
+
+/// What a handler sees: a read-only message. It is cheap to clone.
+#[derive(Clone)]
+pub struct Message {
+    delivered: Arc<Delivered>,
+    replaced_data: Option<Arc<str>>,
+}
+
+struct Delivered {
+    envelope: Envelope<Bytes>,
+    queue: Arc<str>,
+    headers: BTreeMap<String, String>,
+    attempts: u64,
+    lease: Lease,
+}
+
+impl Message {
+    pub(crate) fn decode(
+        mut incoming: Incoming,
+        limits: Limits,
+    ) -> Result<Self, babelqueue_envelope::Error> {
+        let lease = incoming.take_lease();
+        let Incoming {
+            queue,
+            body,
+            headers,
+            least_attempts,
+            crashes,
+            ..
+        } = incoming;
+        let envelope = Envelope::decode_with(body, limits)?;
+        envelope.check_supported()?;
+        let attempts = envelope
+            .attempts()
+            .max(least_attempts)
+            .saturating_add(crashes);
+        let delivered = Arc::new(Delivered {
+            envelope,
+            queue,
+            headers,
+            attempts,
+            lease,
+        });
+        Ok(Self {
+            delivered,
+            replaced_data: None,
+        })
+    }
+
+    /// The URN that it was routed by.
+    pub fn urn(&self) -> &str {
+        self.envelope().urn()
+    }
+
+    /// The id that ties it to the messages before and after it. Empty if the sender gave none.
+    pub fn trace_id(&self) -> &str {
+        self.envelope().trace_id()
+    }
+
+    /// Its own id, `meta.id`. Empty if the sender gave none.
+    pub fn id(&self) -> &str {
+        self.envelope().id().unwrap_or_default()
+    }
+
+    /// Decodes `data` into any serde type, which may borrow from the message.
+    ///
+    /// # Errors
+    /// When the data does not fit. The error names the field, and `?` on it dead-letters the message.
+    pub fn data<'a, T: Deserialize<'a>>(&'a self) -> Result<T, DataError> {
+        data_error::decode(self.raw_data())
+    }
+
+    /// The exact JSON text of `data`. Empty data is `{}`, also where PHP wrote `[]`.
+    pub fn raw_data(&self) -> &str {
+        self.replaced_data
+            .as_deref()
+            .unwrap_or_else(|| self.envelope().data())
+    }
+
+    /// What the producer recorded about it.
+    pub fn meta(&self) -> Meta<'_> {
+        Meta(self.envelope())
+    }
+
+    /// Failed deliveries so far, crashes included. It is 0 on the first.
+    pub fn attempts(&self) -> u64 {
+        self.delivered.attempts
+    }
+
+    /// The queue that it was consumed from.
+    pub fn queue(&self) -> &str {
+        &self.delivered.queue
+    }
+
+    /// The value of a transport header.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.delivered.headers.get(name).map(String::as_str)
+    }
+
+    /// The transport headers, sorted by name.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.delivered
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Whether an operator replayed it and asked handlers to skip their external effects.
+    pub fn bypasses_effects(&self) -> bool {
+        self.header("bq-replay-bypass")
+            .is_some_and(|value| !value.is_empty())
+    }
+
+    /// Tells when the lease is lost or a shutdown begins.
+    pub fn lease(&self) -> &Lease {
+        &self.delivered.lease
+    }
+
+    /// The envelope as it is stored.
+    pub fn envelope(&self) -> &Envelope<Bytes> {
+        &self.delivered.envelope
+    }
+
+    /// The same message with other JSON as its `data`, for middleware to pass on. What is stored, retried
+    /// or dead-lettered does not change.
+    #[must_use]
+    pub fn with_data(self, json: impl Into<Arc<str>>) -> Self {
+        Self {
+            replaced_data: Some(json.into()),
+            ..self
+        }
+    }
+}
+
+/// Leaves `data` out, since it may be large or private.
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("urn", &self.urn())
+            .field("id", &self.id())
+            .field("trace_id", &self.trace_id())
+            .field("queue", &self.queue())
+            .field("attempts", &self.attempts())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A message's `meta`.
+#[derive(Clone, Copy)]
+pub struct Meta<'a>(&'a Envelope<Bytes>);
+
+impl<'a> Meta<'a> {
+    /// The producer's language, such as `php`. It never affects routing. Empty if absent.
+    pub fn lang(self) -> &'a str {
+        self.0.lang().unwrap_or_default()
+    }
+
+    /// The queue that it was first sent to. Empty if absent.
+    pub fn queue(self) -> &'a str {
+        self.0.queue().unwrap_or_default()
+    }
+
+    /// When it was created, by the producer's clock.
+    pub fn created_at(self) -> Option<SystemTime> {
+        let millis = u64::try_from(self.0.created_at()?).ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
+    }
+
+    /// The exact JSON text, with any vendor keys.
+    pub fn raw(self) -> &'a str {
+        self.0.meta()
+    }
+}
+
+impl fmt::Debug for Meta<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Meta").field(&self.raw()).finish()
+    }
+}

@@ -1,0 +1,47 @@
+use std::fmt;
+
+use async_trait::async_trait;
+
+use crate::handler::catch_panic;
+use crate::{Handler, HandlerError, HandlerResult, Message};
+
+/// Code around every handler. It runs only for messages whose URN has one.
+///
+/// A timeout or the end of a drain drops the call, so clean up in a `Drop`.
+#[async_trait]
+pub trait Middleware: Send + Sync + 'static {
+    /// Handles the message, usually by way of `next.run(message)`.
+    async fn call(&self, message: Message, next: Next<'_>) -> HandlerResult;
+}
+
+/// The inner middleware and the handler.
+pub struct Next<'a> {
+    pub(crate) layers: &'a [Box<dyn Middleware>],
+    pub(crate) handler: &'a dyn Handler,
+}
+
+impl Next<'_> {
+    /// Runs them. A panic among them comes back as an error.
+    ///
+    /// # Errors
+    /// Whatever they return.
+    pub async fn run(self, message: Message) -> HandlerResult {
+        let inner = async {
+            match self.layers.split_first() {
+                Some((layer, layers)) => layer.call(message, Next { layers, ..self }).await,
+                None => self.handler.handle(message).await,
+            }
+        };
+        catch_panic(inner)
+            .await
+            .unwrap_or_else(|text| Err(HandlerError::panicked(text)))
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next")
+            .field("layers", &self.layers.len())
+            .finish_non_exhaustive()
+    }
+}
