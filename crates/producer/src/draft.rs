@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+use babelqueue_envelope::Job;
+use babelqueue_transport::Headers;
+use serde::Serialize;
+
+use crate::{SendError, finite};
+
+/// A message to send, with its options. Whatever is wrong with it is reported when it is sent.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Draft {
+    pub(crate) urn: String,
+    pub(crate) data: Result<String, SendError>,
+    pub(crate) queue: Option<String>,
+    pub(crate) id: Option<String>,
+    pub(crate) trace_id: Option<String>,
+    pub(crate) delay: Duration,
+    pub(crate) headers: Headers,
+    pub(crate) group: Option<String>,
+    pub(crate) meta: Vec<(String, String)>,
+}
+
+impl Draft {
+    /// A message whose data is any serde value that becomes a JSON object.
+    pub fn new<T: Serialize + ?Sized>(urn: impl Into<String>, data: &T) -> Self {
+        Self::of(
+            urn.into(),
+            finite::to_json(data)
+                .map_err(|cause| SendError::refused(format_args!("data: {cause}"))),
+        )
+    }
+
+    /// A message whose data is the text of a JSON object, kept as it is written.
+    pub fn raw(urn: impl Into<String>, json: impl Into<String>) -> Self {
+        Self::of(urn.into(), Ok(json.into()))
+    }
+
+    /// A message under the URN that its type names.
+    pub fn job<J: Job + Serialize>(job: &J) -> Self {
+        Self::new(J::URN, job)
+    }
+
+    fn of(urn: String, data: Result<String, SendError>) -> Self {
+        Self {
+            urn,
+            data,
+            queue: None,
+            id: None,
+            trace_id: None,
+            delay: Duration::ZERO,
+            headers: Headers::new(),
+            group: None,
+            meta: Vec::new(),
+        }
+    }
+
+    /// Sends it to this queue, not the producer's default.
+    pub fn with_queue(self, queue: impl Into<String>) -> Self {
+        Self {
+            queue: Some(queue.into()),
+            ..self
+        }
+    }
+
+    /// Names its trace. Otherwise, or if this is blank, it joins the trace of the handler that sends it,
+    /// or starts one.
+    pub fn with_trace_id(self, trace_id: impl Into<String>) -> Self {
+        Self {
+            trace_id: not_blank(trace_id.into()),
+            ..self
+        }
+    }
+
+    /// Sets `meta.id`, in place of a fresh UUID. A blank id is ignored.
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self {
+            id: not_blank(id.into()),
+            ..self
+        }
+    }
+
+    /// Keeps it from workers for this long.
+    pub fn with_delay(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Adds a transport header. A transport that cannot carry it refuses the message.
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+
+    /// Names its ordered group on an SQS FIFO queue. Other queues ignore it.
+    pub fn with_group(self, group: impl Into<String>) -> Self {
+        Self {
+            group: Some(group.into()),
+            ..self
+        }
+    }
+
+    /// Adds a key to `meta`. A vendor's keys go in an object under `ext`.
+    pub fn with_meta<T: Serialize + ?Sized>(mut self, key: impl Into<String>, value: &T) -> Self {
+        let key = key.into();
+        match finite::to_json(value) {
+            Ok(json) => self.meta.push((key, json)),
+            Err(cause) => {
+                self.data = Err(SendError::refused(format_args!(
+                    "meta key {key:?}: {cause}"
+                )))
+            }
+        }
+        self
+    }
+}
+
+fn not_blank(text: String) -> Option<String> {
+    match text.trim() {
+        "" => None,
+        trimmed if trimmed.len() == text.len() => Some(text),
+        trimmed => Some(trimmed.to_owned()),
+    }
+}

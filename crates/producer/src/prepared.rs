@@ -1,0 +1,56 @@
+use babelqueue_transport::{Outgoing, QueueName};
+
+/// The ids of a message that was sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub(crate) id: String,
+    pub(crate) trace_id: String,
+}
+
+impl Sent {
+    /// The message's own id, `meta.id`.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The trace that it belongs to.
+    pub fn trace_id(&self) -> &str {
+        &self.trace_id
+    }
+}
+
+/// A message that is encoded and not yet stored, for a database transaction or an outbox to take.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    pub(crate) queue: QueueName,
+    pub(crate) outgoing: Outgoing,
+    pub(crate) ids: Sent,
+}
+
+impl Prepared {
+    /// The queue that it is meant for.
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+
+    /// The envelope, with its headers and delay.
+    pub fn outgoing(&self) -> &Outgoing {
+        &self.outgoing
+    }
+
+    /// The ids that it will have.
+    pub fn ids(&self) -> &Sent {
+        &self.ids
+    }
+
+    /// The queue and the message.
+    pub fn into_parts(self) -> (QueueName, Outgoing) {
+        (self.queue, self.outgoing)
+    }
+}
+
+impl From<Prepared> for (QueueName, Outgoing) {
+    fn from(prepared: Prepared) -> Self {
+        prepared.into_parts()
+    }
+}
