@@ -1,1 +1,37 @@
-//! The BabelQueue worker: concurrency, retries, leases and graceful shutdown.
+//! From an outcome to a broker action: concurrency, retries, leases and shutdown.
+//!
+//! ```
+//! use babelqueue_producer::Producer;
+//! use babelqueue_routing::{Dispatcher, Ending, HandlerMap};
+//! use babelqueue_transport::MemoryTransport;
+//! use babelqueue_worker::{Worker, WorkerOptions};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let transport = MemoryTransport::new();
+//! Producer::new(transport.clone(), "audit").send("urn:babel:audit:logged", &serde_json::json!({})).await?;
+//!
+//! let handlers = HandlerMap::new().register_fn("urn:babel:audit:logged", |_| async { Ok(()) });
+//! let options = WorkerOptions::default().with_stop_when_empty(true);
+//! let report = Worker::new(transport, Dispatcher::new(handlers), options).run("audit").await?;
+//! assert_eq!(report.count(Ending::Acknowledged), 1);
+//! # Ok(()) }
+//! ```
+
+mod backoff;
+mod engine;
+mod error;
+mod execute;
+mod options;
+mod policy;
+mod queues;
+mod record;
+mod report;
+mod shutdown;
+mod worker;
+
+pub use backoff::Backoff;
+pub use error::WorkerError;
+pub use options::WorkerOptions;
+pub use queues::Queues;
+pub use report::{Report, StopReason};
+pub use worker::Worker;

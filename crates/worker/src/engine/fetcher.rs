@@ -1,0 +1,286 @@
+//! Asks for as many messages as there are free slots, and one batch ahead only while handlers are quick.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use babelqueue_routing::{Ending, Event, LeaseControl};
+use babelqueue_transport::{ConsumeOptions, Consumer, Delivery, Demand, Error};
+use tracing::warn;
+
+use super::held::{Held, Stage};
+use super::source::{Ask, Supply, is_paused};
+use super::{Engine, Reply};
+use crate::WorkerError;
+use crate::execute::{Triage, Verdict};
+
+/// How long a reserve waits. SQS cannot be interrupted, so this must fit inside a shutdown's grace.
+pub(super) const WAIT: Duration = Duration::from_secs(4);
+/// How often a worker that stops when empty looks at a dry queue while its handlers run.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+impl Engine {
+    pub(super) fn fetch(&mut self) {
+        if self.stopping.is_some() {
+            return;
+        }
+        // Dry queues go first because they set no slots aside. The others take turns.
+        for flowing in [false, true] {
+            let first = self.turn;
+            for offset in 0..self.sources.len() {
+                let index = (first + offset) % self.sources.len();
+                if (self.sources[index].supply == Supply::Flowing) == flowing {
+                    self.fetch_from(index);
+                }
+            }
+        }
+    }
+
+    fn fetch_from(&mut self, index: usize) {
+        let wanted_prefetch = self.wanted_prefetch(index);
+        let source = &mut self.sources[index];
+        if source.setting_prefetch || is_paused(source.paused_until, self.now) {
+            return;
+        }
+        match source.consumer.clone() {
+            None if source.ask.is_none() && wanted_prefetch > 0 => {
+                source.ask = Some(Ask::default());
+                source.prefetch = wanted_prefetch;
+                let (transport, queue) = (self.transport.clone(), source.queue().clone());
+                let options = ConsumeOptions::new(self.options.lease, wanted_prefetch);
+                self.call(index, async move {
+                    Reply::Opened(transport.consume(&queue, options).await)
+                });
+            }
+            Some(consumer) if source.prefetch != wanted_prefetch => {
+                source.setting_prefetch = true;
+                self.call(index, async move {
+                    Reply::PrefetchSet(
+                        wanted_prefetch,
+                        consumer.set_prefetch(wanted_prefetch).await,
+                    )
+                });
+            }
+            Some(consumer) if source.ask.is_none() && wanted_prefetch > 0 => {
+                self.reserve(index, consumer)
+            }
+            _ => {}
+        }
+    }
+
+    fn wanted_prefetch(&self, index: usize) -> usize {
+        let source = &self.sources[index];
+        let lapped = source.lap.resting_until();
+        let resting =
+            is_paused(lapped, self.now) || (self.options.stop_when_empty && lapped.is_some());
+        if self.alone.is_some() || resting || self.jobs_left() == 0 {
+            0
+        } else if source.wary {
+            1
+        } else {
+            let max_jobs = self.options.max_jobs.and_then(|jobs| jobs.try_into().ok());
+            self.capacity().min(max_jobs.unwrap_or(usize::MAX))
+        }
+    }
+
+    /// How many messages may be waiting or running.
+    fn capacity(&self) -> usize {
+        self.options
+            .concurrency
+            .saturating_mul(if self.pace.is_quick() { 2 } else { 1 })
+    }
+
+    fn jobs_left(&self) -> usize {
+        let Some(max_jobs) = self.options.max_jobs else {
+            return usize::MAX;
+        };
+        let left = usize::try_from(max_jobs.saturating_sub(self.jobs_begun)).unwrap_or(usize::MAX);
+        left.saturating_sub(self.waiting.len())
+    }
+
+    fn free_slots(&self) -> usize {
+        let set_aside: usize = self
+            .sources
+            .iter()
+            .filter_map(|source| source.ask)
+            .map(|ask| ask.slots)
+            .sum();
+        let to_run = self
+            .capacity()
+            .saturating_sub(self.waiting.len() + self.running);
+        // Finished messages count here too, so that a broker slow to settle cannot pile them up.
+        let to_hold = self
+            .options
+            .concurrency
+            .saturating_mul(2)
+            .saturating_sub(self.held.len());
+        to_run
+            .min(to_hold)
+            .min(self.jobs_left())
+            .saturating_sub(set_aside)
+    }
+
+    fn reserve(&mut self, index: usize, consumer: Arc<dyn Consumer>) {
+        let (free, concurrency) = (self.free_slots(), self.options.concurrency);
+        let free_bytes = self.options.byte_budget.saturating_sub(self.held.bytes());
+        // Quick handlers will free more in a moment, and one large call is cheaper than several small ones.
+        let too_few = self.pace.is_quick() && !self.held.is_empty() && free < concurrency / 2;
+        let source = &self.sources[index];
+        let settled_empty = self.options.stop_when_empty && source.supply == Supply::Empty;
+        if free == 0 || free_bytes == 0 || too_few || settled_empty {
+            return;
+        }
+
+        // With several queues, a call that waits must not sit on slots that another queue could use. So a
+        // dry queue waits for one message with none set aside, and a flowing one takes its share at once.
+        let shared = self.sources.len() > 1;
+        let flowing = self
+            .sources
+            .iter()
+            .filter(|source| source.supply == Supply::Flowing)
+            .count();
+        let (messages, slots, waits) = if shared && source.supply != Supply::Flowing {
+            (1, 0, true)
+        } else {
+            let share = if source.wary {
+                1
+            } else {
+                free.min(concurrency.div_ceil(flowing.max(1)))
+            };
+            self.turn = (index + 1) % self.sources.len();
+            (share, share, !shared)
+        };
+        // The first call does not wait, so that a wrong set-up shows at once.
+        let waits = waits && source.proven && !source.faulted && !self.options.stop_when_empty;
+        let demand = Demand::new(messages, if waits { WAIT } else { Duration::ZERO });
+        let demand = demand.with_bytes(free_bytes.div_ceil(flowing.max(1)));
+        self.sources[index].ask = Some(Ask {
+            slots,
+            idle: self.held.is_empty(),
+        });
+        self.call(index, async move {
+            Reply::Reserved(consumer.reserve(demand).await)
+        });
+    }
+
+    pub(super) fn on_opened(&mut self, index: usize, result: Result<Arc<dyn Consumer>, Error>) {
+        let source = &mut self.sources[index];
+        source.ask = None;
+        match result {
+            Ok(consumer) => {
+                source.consumer = Some(consumer);
+                source.faulted = false;
+                self.dispatcher.notify(&Event::Connected {
+                    queue: source.queue().as_str(),
+                    again: false,
+                });
+                if self.stopping.is_some() {
+                    self.stop_consumer(index);
+                }
+            }
+            Err(error) => self.on_fetch_fault(index, "opening the queue", error),
+        }
+    }
+
+    pub(super) fn on_prefetch_set(
+        &mut self,
+        index: usize,
+        prefetch: usize,
+        result: Result<(), Error>,
+    ) {
+        let source = &mut self.sources[index];
+        source.setting_prefetch = false;
+        match result {
+            Ok(()) => source.prefetch = prefetch,
+            Err(error) => {
+                // It may or may not have changed, and no wanted value equals this one.
+                source.prefetch = usize::MAX;
+                self.on_fetch_fault(index, "changing the prefetch", error);
+            }
+        }
+    }
+
+    pub(super) fn on_reserved(&mut self, index: usize, result: Result<Vec<Delivery>, Error>) {
+        let ask = self.sources[index].ask.take().unwrap_or_default();
+        let deliveries = match result {
+            Ok(deliveries) => deliveries,
+            Err(error) => return self.on_fetch_fault(index, "fetching", error),
+        };
+        self.report_contact(index);
+        let source = &mut self.sources[index];
+        source.proven = true;
+        source.fetch_pauses.after_success();
+        if deliveries.is_empty() {
+            source.supply = if ask.idle { Supply::Empty } else { Supply::Dry };
+            if self.options.stop_when_empty && !self.held.is_empty() {
+                source.paused_until = Some(self.now + LOOK_AGAIN);
+            }
+            return;
+        }
+
+        // These messages' handlers may send to any of the queues, so none is known to be empty any more.
+        for other in &mut self.sources {
+            if let Some(ask) = &mut other.ask {
+                ask.idle = false;
+            }
+            if other.supply == Supply::Empty {
+                other.supply = Supply::Dry;
+            }
+        }
+        self.sources[index].supply = Supply::Flowing;
+        for delivery in deliveries {
+            self.admit(index, delivery);
+        }
+        self.report_in_flight(index);
+    }
+
+    fn admit(&mut self, index: usize, delivery: Delivery) {
+        let triage = if self.stopping.is_some() || self.jobs_left() == 0 {
+            Triage::Settle(Verdict::give_back())
+        } else {
+            self.sources[index].executor.triage(&delivery)
+        };
+        // A suspect cannot jump ahead of the earlier messages of its group.
+        let follows = delivery.group().is_some_and(|group| {
+            self.held
+                .iter()
+                .any(|(_, held)| held.source == index && held.delivery.group() == Some(group))
+        });
+        let key = self.held.insert(Held {
+            source: index,
+            delivery,
+            lease: LeaseControl::new(self.options.lease),
+            fetched_at: self.now,
+            renewed_at: Some(self.now),
+            stage: Stage::Waiting,
+        });
+        let source = &mut self.sources[index];
+        source.held += 1;
+        match triage {
+            Triage::Settle(verdict) => {
+                self.jobs_begun += u64::from(verdict.ending != Ending::GivenBack);
+                self.conclude(key, verdict);
+            }
+            _ if self.alone.is_some() => self.conclude(key, Verdict::give_back()),
+            Triage::RunAlone if !follows => {
+                warn!(queue = %source.queue(), "a message was in workers that crashed, so it will run alone");
+                source.wary = true;
+                self.give_back_waiting(|_| true);
+                self.alone = Some(key);
+                self.waiting.push_back(key);
+            }
+            Triage::Run | Triage::RunAlone => {
+                source.wary = false;
+                self.waiting.push_back(key);
+            }
+        }
+    }
+
+    fn on_fetch_fault(&mut self, index: usize, doing: &str, error: Error) {
+        let source = &mut self.sources[index];
+        if error.is_permanent() && !source.proven {
+            return self.fail(WorkerError::Transport(error));
+        }
+        source.paused_until = Some(self.now + source.fetch_pauses.after_failure());
+        self.report_fault(index, doing, &error);
+    }
+}

@@ -1,0 +1,172 @@
+//! Starts handlers as slots come free, and takes in their verdicts.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::Engine;
+use super::held::{Held, Key, Stage};
+use crate::WorkerError;
+use crate::execute::Verdict;
+
+/// The end of a handler's task. It has no verdict if the task was dropped.
+pub(super) struct Finished(Key, Option<Verdict>);
+
+/// Reports the end of a task, however that comes about.
+struct FinishLine {
+    key: Key,
+    verdict: Option<Verdict>,
+    engine: mpsc::UnboundedSender<Finished>,
+}
+
+impl FinishLine {
+    fn cross(mut self, verdict: Verdict) {
+        self.verdict = Some(verdict);
+    }
+}
+
+impl Drop for FinishLine {
+    fn drop(&mut self) {
+        _ = self.engine.send(Finished(self.key, self.verdict.take()));
+    }
+}
+
+impl Engine {
+    pub(super) fn start_handlers(&mut self) {
+        if self.alone.is_some() && !self.is_cleared() {
+            return;
+        }
+        let mut busy_groups = None;
+        let mut place = 0;
+        while self.running < self.options.concurrency {
+            let Some(&key) = self.waiting.get(place) else {
+                break;
+            };
+            if let Some(group) = self.held.get(key).and_then(group_of) {
+                let busy = busy_groups.get_or_insert_with(|| self.busy_groups());
+                if !busy.insert(group) {
+                    place += 1;
+                    continue;
+                }
+            }
+            self.waiting.remove(place);
+            self.start(key);
+        }
+    }
+
+    /// Whether a crash now could cost only the suspect: nothing else is held, or can arrive.
+    fn is_cleared(&self) -> bool {
+        self.held.len() == 1
+            && self.sources.iter().all(|source| {
+                let paused = source.consumer.is_none() || source.prefetch == 0;
+                paused && source.ask.is_none() && !source.setting_prefetch
+            })
+    }
+
+    /// A group is busy from the start of one of its messages until that one is settled.
+    fn busy_groups(&self) -> HashSet<(usize, Arc<str>)> {
+        let begun = self
+            .held
+            .iter()
+            .filter(|(_, held)| !matches!(held.stage, Stage::Waiting));
+        begun.filter_map(|(_, held)| group_of(held)).collect()
+    }
+
+    fn start(&mut self, key: Key) {
+        let Some(held) = self.held.get_mut(key) else {
+            return;
+        };
+        if held.lease.lease().is_lost() {
+            return self.conclude(key, Verdict::give_back());
+        }
+        let executor = self.sources[held.source].executor.clone();
+        let incoming = executor.incoming(&held.delivery, held.lease.lease());
+        let line = FinishLine {
+            key,
+            verdict: None,
+            engine: self.finish.clone(),
+        };
+        let task = self
+            .handlers
+            .spawn(async move { line.cross(executor.execute(incoming).await) });
+        held.stage = Stage::Running(task.abort_handle());
+        self.running += 1;
+        self.jobs_begun += 1;
+    }
+
+    pub(super) fn on_finished(&mut self, Finished(key, verdict): Finished) {
+        // A handler that the drain cancelled has already been given back.
+        let Some(
+            held @ Held {
+                stage: Stage::Running(_),
+                ..
+            },
+        ) = self.held.get(key)
+        else {
+            return;
+        };
+        self.running -= 1;
+        let Some(mut verdict) = verdict else {
+            self.conclude(key, Verdict::give_back());
+            return self.fail(WorkerError::System(io::Error::other(
+                "the runtime dropped a handler's task",
+            )));
+        };
+
+        let lap = &mut self.sources[held.source].lap;
+        if verdict.passes_on() {
+            lap.passed_on(held.delivery.body(), self.now);
+        } else {
+            lap.found_work();
+        }
+        if let Some((_, handler_time)) = &verdict.run {
+            self.pace.record(*handler_time, self.now);
+        }
+        let broken_binding = verdict.broken_binding.take();
+        self.conclude(key, verdict);
+        if let Some(error) = broken_binding {
+            self.fail(WorkerError::Binding(error));
+        }
+    }
+
+    /// Gives back the waiting messages that match, and returns whether there were any.
+    pub(super) fn give_back_waiting(&mut self, matches: impl Fn(&Held) -> bool) -> bool {
+        let waiting = std::mem::take(&mut self.waiting);
+        let before = waiting.len();
+        for key in waiting {
+            if self.held.get(key).is_some_and(&matches) {
+                self.conclude(key, Verdict::give_back());
+            } else {
+                self.waiting.push_back(key);
+            }
+        }
+        self.waiting.len() < before
+    }
+
+    /// Cancels every running handler, gives its message back, and returns how many there were.
+    pub(super) fn cancel_running(&mut self) -> usize {
+        for key in self
+            .held
+            .keys_where(|held| matches!(held.stage, Stage::Running(_)))
+        {
+            if let Some(Held {
+                stage: Stage::Running(task),
+                lease,
+                ..
+            }) = self.held.get(key)
+            {
+                // A handler that blocks its thread cannot be cancelled, but it can be told.
+                lease.lose();
+                task.abort();
+            }
+            self.conclude(key, Verdict::give_back());
+        }
+        std::mem::take(&mut self.running)
+    }
+}
+
+pub(super) fn group_of(held: &Held) -> Option<(usize, Arc<str>)> {
+    Some((held.source, held.delivery.group()?.clone()))
+}

@@ -1,0 +1,223 @@
+//! Sends whatever has finished as one batch, with no timer, and repeats a settle until it is answered.
+
+use std::time::Duration;
+
+use babelqueue_routing::{Ending, Event, Settlement};
+use babelqueue_transport::support::Pauses;
+use babelqueue_transport::{Action, Error, ErrorKind, Settled};
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use super::held::{Held, Key, Stage};
+use super::running::group_of;
+use super::source::{Source, is_paused};
+use super::{Engine, Reply, answers};
+use crate::execute::Verdict;
+
+/// How long a message stays away when the broker will not store its retry or its dead letter.
+const REFUSED_REST: Duration = Duration::from_secs(30);
+
+/// Acknowledgements have a lane of their own, so that they go on while a full broker stores nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LaneKind {
+    Acks,
+    Moves,
+}
+
+/// Verdicts that wait for the broker, with at most one batch under way.
+#[derive(Default)]
+pub(super) struct Lane {
+    queued: Vec<Key>,
+    busy: bool,
+    pauses: Pauses,
+    pub(super) paused_until: Option<Instant>,
+}
+
+impl Source {
+    fn lane(&mut self, kind: LaneKind) -> &mut Lane {
+        match kind {
+            LaneKind::Acks => &mut self.acks,
+            LaneKind::Moves => &mut self.moves,
+        }
+    }
+}
+
+impl Engine {
+    /// Queues a message to be settled as `verdict` says.
+    pub(super) fn conclude(&mut self, key: Key, verdict: Verdict) {
+        let Some(held) = self.held.get_mut(key) else {
+            return;
+        };
+        let kind = if verdict.action == Action::Ack {
+            LaneKind::Acks
+        } else {
+            LaneKind::Moves
+        };
+        self.sources[held.source].lane(kind).queued.push(key);
+        held.stage = Stage::Settling {
+            verdict,
+            sent: false,
+        };
+    }
+
+    pub(super) fn settle(&mut self) {
+        for index in 0..self.sources.len() {
+            self.send_lane(index, LaneKind::Acks);
+            // On SQS a renewal that landed after a retry would overwrite its back-off.
+            if !self.sources[index].extending {
+                self.send_lane(index, LaneKind::Moves);
+            }
+        }
+    }
+
+    fn send_lane(&mut self, index: usize, kind: LaneKind) {
+        let source = &mut self.sources[index];
+        let lane = source.lane(kind);
+        if lane.queued.is_empty() || lane.busy || is_paused(lane.paused_until, self.now) {
+            return;
+        }
+        let Some(consumer) = source.consumer.clone() else {
+            return;
+        };
+        let lane = source.lane(kind);
+        lane.busy = true;
+        let mut keys = std::mem::take(&mut lane.queued);
+        let mut batch = Vec::with_capacity(keys.len());
+        keys.retain(|key| {
+            let Some(Held {
+                delivery,
+                stage: Stage::Settling { verdict, sent },
+                ..
+            }) = self.held.get_mut(*key)
+            else {
+                return false;
+            };
+            *sent = true;
+            batch.push((delivery.receipt().clone(), verdict.action.clone()));
+            true
+        });
+        self.call(index, async move {
+            Reply::Settled(kind, keys, consumer.settle(batch).await)
+        });
+    }
+
+    pub(super) fn on_settled(
+        &mut self,
+        index: usize,
+        kind: LaneKind,
+        keys: Vec<Key>,
+        results: Vec<Result<Settled, Error>>,
+    ) {
+        let mut again = Vec::new();
+        let mut fault = None;
+        for (key, result) in answers(keys, results) {
+            match result {
+                Ok(settled) => self.let_go(key, Some(settled)),
+                Err(error) => {
+                    if self.plan_repeat(key, &error) {
+                        again.push(key);
+                        fault = Some(error);
+                    }
+                }
+            }
+        }
+
+        let lane = self.sources[index].lane(kind);
+        lane.busy = false;
+        if let Some(error) = fault {
+            again.append(&mut lane.queued);
+            lane.queued = again;
+            lane.paused_until = Some(self.now + lane.pauses.after_failure());
+            self.report_fault(index, "settling", &error);
+        } else if lane.pauses.after_success() {
+            self.report_contact(index);
+        }
+        self.report_in_flight(index);
+    }
+
+    /// Decides what follows a failed settle, and returns whether the message is to be settled again.
+    fn plan_repeat(&mut self, key: Key, error: &Error) -> bool {
+        let Some(Held {
+            source,
+            delivery,
+            stage: Stage::Settling { verdict, sent },
+            ..
+        }) = self.held.get_mut(key)
+        else {
+            return false;
+        };
+        *sent = false;
+        if !error.is_permanent() {
+            return true;
+        }
+        let queue = self.sources[*source].queue();
+        let mendable = error.kind() == ErrorKind::Configuration;
+        let error = error.to_string();
+        match &verdict.action {
+            // The bare body was stored once, so it may fit where its record does not.
+            Action::DeadLetter { body } if !mendable && body != delivery.body() => {
+                verdict.action = Action::DeadLetter {
+                    body: delivery.body().clone(),
+                };
+            }
+            // Holding it until someone mends the broker would end with every slot taken.
+            Action::DeadLetter { .. } | Action::Retry { .. } => {
+                error!(%queue, ?error, "the broker will not store a retry or a dead letter; releasing the message");
+                verdict.action = Action::Release {
+                    delay: REFUSED_REST,
+                };
+                verdict.ending = Ending::Released;
+            }
+            Action::Release { .. } => verdict.action = Action::GiveBack,
+            Action::Ack | Action::GiveBack if mendable => {}
+            Action::Ack | Action::GiveBack => {
+                error!(%queue, ?error, "the broker will not settle a message; it returns when its lease ends");
+                self.let_go(key, None);
+                return false;
+            }
+        }
+        true
+    }
+
+    fn let_go(&mut self, key: Key, settled: Option<Settled>) {
+        let Some(held) = self.held.remove(key) else {
+            return;
+        };
+        let Stage::Settling { verdict, .. } = &held.stage else {
+            return;
+        };
+        self.alone.take_if(|alone| *alone == key);
+        let source = &mut self.sources[held.source];
+        source.held -= 1;
+        let queue = source.queue().as_str();
+
+        if settled == Some(Settled::Done) {
+            self.tally.add(verdict.ending);
+            let mut settlement = Settlement::new(queue, verdict.ending);
+            if let Some((message, handler_time)) = &verdict.run {
+                settlement = settlement.with_run(message, *handler_time);
+            }
+            self.dispatcher.notify(&Event::Settled(settlement));
+        } else {
+            self.tally.lost_leases += 1;
+            warn!(
+                queue,
+                "a lease was lost before its message was settled, so the message may run again"
+            );
+            self.dispatcher.notify(&Event::LeaseLost { queue });
+        }
+
+        let left_queue = settled == Some(Settled::Done)
+            && matches!(verdict.action, Action::Ack | Action::DeadLetter { .. });
+        if let Some(group) = group_of(&held).filter(|_| !left_queue) {
+            self.give_back_waiting(|follower| group_of(follower).as_ref() == Some(&group));
+        }
+        if self.options.stop_when_empty && self.held.is_empty() {
+            // The look that can end the run need not wait for its turn.
+            self.sources
+                .iter_mut()
+                .filter(|source| !source.faulted)
+                .for_each(|source| source.paused_until = None);
+        }
+    }
+}
