@@ -1,1 +1,58 @@
-//! A job queue that shares Redis, RabbitMQ, SQS and SQL queues with PHP, Python and Go services.
+//! A job queue that a Rust service can share with PHP, Python and Go services.
+//!
+//! A message is one JSON envelope, routed to a handler by its URN. The broker is chosen by a cargo
+//! feature (`redis`, `amqp`, `sqs`, `sqlite`, `mysql`, `postgres`) and a URL.
+//!
+//! ```
+//! use babelqueue::{Dispatcher, HandlerMap, Producer, Worker, WorkerOptions};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Order {
+//!     order_id: u64,
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), babelqueue::BoxError> {
+//!     let transport = babelqueue::connect("memory://").await?;
+//!
+//!     let producer = Producer::new(transport.clone(), "orders");
+//!     producer.send("urn:babel:orders:created", &Order { order_id: 1042 }).await?;
+//!
+//!     let handlers = HandlerMap::new().register_fn("urn:babel:orders:created", |message| async move {
+//!         let order: Order = message.data()?;
+//!         println!("order {} from {}", order.order_id, message.meta().lang());
+//!         Ok(())
+//!     });
+//!     let options = WorkerOptions::default().with_stop_when_empty(true);
+//!     Worker::new(transport, Dispatcher::new(handlers), options).run("orders").await?;
+//!     Ok(())
+//! }
+//! ```
+
+mod connect;
+
+/// The attribute that an `impl` of [`Handler`] or of another async trait here needs.
+pub use async_trait::async_trait;
+pub use babelqueue_envelope::{Job, Limits};
+pub use babelqueue_producer::*;
+pub use babelqueue_routing::*;
+pub use babelqueue_transport::{MemoryTransport, QueueName, Transport};
+pub use babelqueue_worker::*;
+pub use connect::connect;
+
+#[doc(inline)]
+pub use babelqueue_envelope as envelope;
+#[doc(inline)]
+pub use babelqueue_transport as transport;
+#[cfg(feature = "amqp")]
+#[doc(inline)]
+pub use babelqueue_transport_amqp as amqp;
+#[cfg(feature = "redis")]
+#[doc(inline)]
+pub use babelqueue_transport_redis as redis;
+#[cfg(any(feature = "sqlite", feature = "mysql", feature = "postgres"))]
+#[doc(inline)]
+pub use babelqueue_transport_sql as sql;
+#[cfg(feature = "sqs")]
+#[doc(inline)]
+pub use babelqueue_transport_sqs as sqs;

@@ -1,0 +1,140 @@
+//! The handler that does what `data.probe` asks.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use babelqueue::{
+    BindingError, Draft, Handler, HandlerError, HandlerResolver, HandlerResult, Interruption,
+    Message, Producer, async_trait,
+};
+use serde::Deserialize;
+
+use crate::events::{Line, now_us};
+
+#[derive(Deserialize)]
+struct Data {
+    probe: Option<Orders>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Orders {
+    sleep_ms: u64,
+    block_ms: u64,
+    until_interrupted: bool,
+    abort: bool,
+    panic: bool,
+    fail_times: u64,
+    error_bytes: Option<usize>,
+    permanent: bool,
+    forward: Option<String>,
+}
+
+pub(crate) struct Probe {
+    producer: Producer,
+    quiet: bool,
+    first_start: OnceLock<Instant>,
+    handled: AtomicU64,
+}
+
+impl Probe {
+    pub(crate) fn new(producer: Producer, quiet: bool) -> Self {
+        Self {
+            producer,
+            quiet,
+            first_start: OnceLock::new(),
+            handled: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn print_exit(&self) {
+        let seconds = self
+            .first_start
+            .get()
+            .map_or(0.0, |start| start.elapsed().as_secs_f64());
+        Line::WorkerExit {
+            handled: self.handled.load(Ordering::Relaxed),
+            seconds,
+        }
+        .print();
+    }
+
+    async fn obey(&self, orders: Orders, message: &Message) -> HandlerResult {
+        if orders.sleep_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(orders.sleep_ms)).await;
+        }
+        std::thread::sleep(Duration::from_millis(orders.block_ms));
+        if orders.until_interrupted {
+            let lease_lost = message.lease().interrupted().await == Interruption::LeaseLost;
+            Line::Interrupted {
+                id: message.id(),
+                lease_lost,
+            }
+            .print();
+        }
+        if orders.abort {
+            std::process::abort();
+        }
+        assert!(!orders.panic, "the message asked for a panic");
+        let error = || {
+            orders
+                .error_bytes
+                .map_or_else(|| "the message asked to fail".to_owned(), |n| "x".repeat(n))
+        };
+        if message.attempts() < orders.fail_times {
+            return Err(error().into());
+        }
+        if orders.permanent {
+            return Err(HandlerError::permanent(error()));
+        }
+        if let Some(queue) = orders.forward {
+            self.producer
+                .send_draft(Draft::raw("urn:babel:probe:forwarded", "{}").with_queue(queue))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Handler for Probe {
+    async fn handle(&self, message: Message) -> HandlerResult {
+        self.first_start.get_or_init(Instant::now);
+        if !self.quiet {
+            Line::Start {
+                id: message.id(),
+                urn: message.urn(),
+                trace_id: message.trace_id(),
+                lang: message.meta().lang(),
+                queue: message.queue(),
+                attempts: message.attempts(),
+                data: message.raw_data(),
+                at_us: now_us(),
+            }
+            .print();
+        }
+        if let Some(orders) = message.data::<Data>()?.probe {
+            Box::pin(self.obey(orders, &message)).await?;
+        }
+        self.handled.fetch_add(1, Ordering::Relaxed);
+        if !self.quiet {
+            Line::Done {
+                id: message.id(),
+                at_us: now_us(),
+            }
+            .print();
+        }
+        Ok(())
+    }
+}
+
+/// Routes every URN to the probe, except those that are meant to be unknown.
+pub(crate) struct Routes(pub(crate) Arc<Probe>);
+
+#[async_trait]
+impl HandlerResolver for Routes {
+    async fn resolve(&self, urn: &str) -> Result<Option<Arc<dyn Handler>>, BindingError> {
+        Ok((!urn.starts_with("urn:babel:unknown:")).then(|| self.0.clone() as Arc<dyn Handler>))
+    }
+}

@@ -1,0 +1,48 @@
+//! The library as a process, for tests and benchmarks to kill, freeze and time.
+//!
+//! It uses only the public API and the library's defaults. Standard output has one JSON line for each
+//! event, and logs go to standard error.
+
+mod events;
+mod handler;
+mod send;
+mod work;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use babelqueue::BoxError;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+#[derive(Parser)]
+enum Command {
+    /// Sends one message for each line of standard input, with the line as its data.
+    Send(send::Arguments),
+    /// Runs a worker whose handler does what `data.probe` asks.
+    Work(work::Arguments),
+}
+
+#[tokio::main]
+async fn main() {
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "babelqueue=info".into()),
+        )
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    let result = match Command::parse() {
+        Command::Send(arguments) => send::run(arguments).await,
+        Command::Work(arguments) => work::run(arguments).await,
+    };
+    if let Err(error) = &result {
+        eprintln!("probe: {error}");
+    }
+    // Returning would wait for handlers that still block their threads.
+    std::process::exit(result.is_err().into())
+}
+
+fn seconds(text: &str) -> Result<Duration, BoxError> {
+    Ok(Duration::try_from_secs_f64(text.trim().parse()?)?)
+}

@@ -1,0 +1,92 @@
+use std::sync::Arc;
+
+use babelqueue_transport::{Error, MemoryTransport, Transport};
+
+/// Opens the transport that a URL names.
+///
+/// | Scheme | Feature |
+/// |---|---|
+/// | `memory://` | none; each call makes a new, empty broker |
+/// | `redis://`, `rediss://`, and each with `+sentinel` or `+cluster` | `redis` |
+/// | `amqp://`, `amqps://` | `amqp` |
+/// | `sqs://` | `sqs` |
+/// | `sqlite://` | `sqlite` |
+/// | `mysql://`, `mariadb://` | `mysql` |
+/// | `postgres://`, `postgresql://` | `postgres` |
+///
+/// A broker that is down is logged and is no error, so a service can start before its broker does.
+///
+/// # Errors
+/// When the URL is malformed, its feature is off, or the broker refuses the credentials.
+pub async fn connect(url: &str) -> Result<Arc<dyn Transport>, Error> {
+    let url = url.trim();
+    match feature_of(url)? {
+        "memory" => Ok(Arc::new(MemoryTransport::new())),
+        //REDIS #[cfg(feature = "redis")]
+        //REDIS "redis" => Ok(Arc::new(crate::redis::RedisTransport::connect(url).await?)),
+        //AMQP #[cfg(feature = "amqp")]
+        //AMQP "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
+        //SQS #[cfg(feature = "sqs")]
+        //SQS "sqs" => Ok(Arc::new(crate::sqs::SqsTransport::connect(url).await?)),
+        //SQL #[cfg(feature = "sqlite")]
+        //SQL "sqlite" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        //SQL #[cfg(feature = "mysql")]
+        //SQL "mysql" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        //SQL #[cfg(feature = "postgres")]
+        //SQL "postgres" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        feature => Err(Error::configuration(format_args!(
+            "this URL needs the `{feature}` feature of the babelqueue crate, which is off: \
+             add features = [\"{feature}\"] to the dependency"
+        ))),
+    }
+}
+
+/// No error repeats the URL: where it is malformed, any part of it may be the password.
+fn feature_of(url: &str) -> Result<&'static str, Error> {
+    let scheme = url
+        .split_once(':')
+        .map(|(scheme, _)| scheme.to_ascii_lowercase())
+        .unwrap_or_default();
+    Ok(match scheme.as_str() {
+        "memory" => "memory",
+        "redis" | "rediss" | "redis+sentinel" | "rediss+sentinel" | "redis+cluster"
+        | "rediss+cluster" => "redis",
+        "amqp" | "amqps" => "amqp",
+        "sqs" => "sqs",
+        "sqlite" => "sqlite",
+        "mysql" | "mariadb" => "mysql",
+        "postgres" | "postgresql" => "postgres",
+        _ => {
+            return Err(Error::configuration(
+                "the broker URL must start with memory://, redis://, rediss://, amqp://, amqps://, sqs://, \
+                 sqlite://, mysql:// or postgres://",
+            ));
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_url_with_no_known_scheme_is_refused_without_being_repeated() {
+        for url in [
+            "",
+            "hunter2@127.0.0.1",
+            "hunter2:x@127.0.0.1",
+            "kafka://app:hunter2@127.0.0.1",
+        ] {
+            let error = connect(url).await.unwrap_err().to_string();
+            assert!(
+                error.contains("must start with") && !error.contains("hunter2"),
+                "{error}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_url_is_read_as_people_type_it() {
+        assert!(connect(" Memory://\r\n").await.is_ok());
+    }
+}
