@@ -5,7 +5,8 @@ use std::fmt;
 
 use crate::emit::ObjectWriter;
 use crate::error::{Cause, Error};
-use crate::scan::{self, Kind, Numbers};
+use crate::scan::{self, Numbers};
+use crate::token::Kind;
 use crate::{LANG, Limits, SCHEMA_VERSION, text};
 
 /// The core keys of `meta`, then the retired ones that other SDKs drop.

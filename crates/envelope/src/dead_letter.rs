@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use crate::emit::ObjectWriter;
-use crate::scan::{self, Kind, Token};
+use crate::scan;
+use crate::token::{Kind, Token};
 use crate::{LANG, text};
 
 /// Why, when and from where a message was dead-lettered.

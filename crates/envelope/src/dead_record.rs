@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::scan::{self, Numbers, Token};
+use crate::scan::{self, Numbers};
+use crate::token::Token;
 use crate::{DeadLetter, Envelope, Limits, base64, text};
 
 /// How a [`DeadRecord`] is stored.

@@ -1,7 +1,8 @@
 //! Writing JSON objects, and re-emitting an envelope from the spans of its members.
 
 use crate::layout::Layout;
-use crate::scan::{self, Kind, Token};
+use crate::scan;
+use crate::token::{Kind, Token};
 use crate::{DeadLetter, text};
 
 /// Appends one compact object to a buffer.

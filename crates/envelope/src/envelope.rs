@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::emit::{self, Block};
 use crate::error::{Cause, Error};
 use crate::layout::{self, Layout};
-use crate::scan::{Kind, Token};
+use crate::token::{Kind, Token};
 use crate::{DeadLetter, Limits, SCHEMA_VERSION, text};
 
 /// A checked message body, and where its members lie.

@@ -2,8 +2,9 @@
 
 use crate::Limits;
 use crate::error::{Cause, Error};
-use crate::scan::{Kind, Numbers, Scanner, Token};
+use crate::scan::{Numbers, Scanner};
 use crate::text;
+use crate::token::{Kind, Token};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {

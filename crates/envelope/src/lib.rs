@@ -38,6 +38,7 @@ mod poison;
 mod raw_json;
 mod scan;
 mod text;
+mod token;
 
 pub use builder::EnvelopeBuilder;
 pub use dead_letter::DeadLetter;

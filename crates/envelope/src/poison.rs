@@ -2,7 +2,8 @@
 
 use crate::dead_record::Shape;
 use crate::emit::ObjectWriter;
-use crate::scan::{self, Kind, Numbers};
+use crate::scan::{self, Numbers};
+use crate::token::Kind;
 use crate::{DeadLetter, Limits, base64, text};
 
 /// A small body stays readable text however many of its bytes need an escape.

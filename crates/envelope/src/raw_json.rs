@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use crate::scan::{self, Kind, Numbers, Token};
+use crate::scan::{self, Numbers};
+use crate::token::{Kind, Token};
 use crate::{Error, Limits, text};
 
 /// The type of a JSON value.

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use crate::error::{Cause, Error};
-use crate::scan::{Kind, Token, unexpected};
+use crate::scan::unexpected;
+use crate::token::{Kind, Token};
 
 /// Views bytes that the scanner has passed as text. Safe code must look at them again to do so.
 #[inline]
