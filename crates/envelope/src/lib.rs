@@ -34,6 +34,7 @@ mod envelope;
 mod error;
 mod layout;
 mod limits;
+mod number;
 mod poison;
 mod raw_json;
 mod scan;

@@ -2,6 +2,7 @@
 
 use crate::Limits;
 use crate::error::{Cause, Error};
+use crate::number::overflows;
 use crate::text;
 use crate::token::{Kind, Token};
 
@@ -330,13 +331,6 @@ fn digits_end(bytes: &[u8], start: usize) -> Result<usize, Error> {
         return Err(unexpected("a digit", bytes, at));
     }
     Ok(at)
-}
-
-#[cold]
-fn overflows(number: &[u8]) -> bool {
-    text::checked_utf8(number)
-        .parse()
-        .is_ok_and(f64::is_infinite)
 }
 
 /// The open containers, one bit each. Only nesting beyond 64 levels allocates.

@@ -6,7 +6,7 @@ use babelqueue_envelope::Limits;
 use fastrand::Rng;
 
 use crate::generate::Generator;
-use crate::{oracle, read, repository};
+use crate::{oracle, read, repository, with_data};
 
 /// Checks every body, and that both verdicts are common enough for the run to mean something.
 fn agree(cases: impl IntoIterator<Item = (Vec<u8>, Limits)>) {
@@ -76,4 +76,33 @@ fn every_byte_at_every_place_in_a_string_agrees_with_serde_json() {
         })
     });
     agree(bodies.map(under_default_limits));
+}
+
+/// Finds the least integer that overflows a double digit by digit, and spells each number tried on
+/// the way with its point and exponent in several places.
+#[test]
+fn numbers_at_the_edge_of_a_double_agree_with_the_float_parser() {
+    let mut rng = Rng::with_seed(1);
+    let mut spellings = Vec::new();
+    let mut known = String::new();
+    while known.len() < 309 {
+        let fits = |digit: &char| {
+            let scaled = format!("0.{known}{digit}e309");
+            scaled.parse::<f64>().unwrap().is_finite()
+        };
+        let last_fit = ('0'..='9').rfind(fits).unwrap();
+        for digit in (last_fit..='9').take(2) {
+            let digits = format!("{known}{digit}");
+            let point = rng.usize(1..=digits.len());
+            let (whole, fraction) = digits.split_at(point);
+            spellings.push(format!("{whole}.{fraction}0E+{}", 309 - point));
+            spellings.push(format!("-0.00{digits}e0311"));
+            spellings.push(format!("{digits:0<312}e-3"));
+        }
+        known.push(last_fit);
+    }
+    let bodies = spellings
+        .iter()
+        .map(|number| with_data(&format!(r#"{{"n":{number}}}"#)));
+    agree(bodies.map(|body| under_default_limits(body.into())));
 }
