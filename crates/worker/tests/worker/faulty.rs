@@ -1,0 +1,163 @@
+//! The in-memory transport, with faults on demand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use babelqueue_envelope::Envelope;
+use babelqueue_transport::*;
+
+use crate::rig::Rig;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Call {
+    Open,
+    Reserve,
+    Ack,
+    Retry,
+    DeadLetter,
+    Return,
+    Extend,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
+    /// The broker does nothing.
+    Down,
+    /// The broker does nothing, and says that the set-up is wrong.
+    Denied,
+    /// The broker acts, and the reply is lost.
+    ReplyLost,
+    /// The call and its reply each take this long.
+    Slow(Duration),
+}
+
+type Script = Arc<dyn Fn(Call) -> Option<Fault> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Faulty {
+    broker: MemoryTransport,
+    script: Script,
+    grouped: bool,
+}
+
+impl Faulty {
+    pub(crate) fn new(rig: &Rig) -> Self {
+        Self {
+            broker: rig.broker.clone(),
+            script: Arc::new(|_| None),
+            grouped: false,
+        }
+    }
+
+    pub(crate) fn with(
+        self,
+        script: impl Fn(Call) -> Option<Fault> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            script: Arc::new(script),
+            ..self
+        }
+    }
+
+    /// Gives each message the first letter of its id as its group.
+    pub(crate) fn grouped(self) -> Self {
+        Self {
+            grouped: true,
+            ..self
+        }
+    }
+
+    async fn meddle<T>(
+        &self,
+        call: Call,
+        real: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        match (self.script)(call) {
+            None => real.await,
+            Some(Fault::Down) => Err(Error::passing("down")),
+            Some(Fault::Denied) => Err(Error::configuration("wrong password")),
+            Some(Fault::ReplyLost) => real.await.and(Err(Error::unknown_outcome("no reply"))),
+            Some(Fault::Slow(time)) => {
+                tokio::time::sleep(time).await;
+                let result = real.await;
+                tokio::time::sleep(time).await;
+                result
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Faulty {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Faulty")
+    }
+}
+
+#[async_trait]
+impl Transport for Faulty {
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        self.broker.publish(queue, batch).await
+    }
+
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error> {
+        let real = self
+            .meddle(Call::Open, self.broker.consume(queue, options))
+            .await?;
+        Ok(Arc::new(FaultyConsumer(self.clone(), real)))
+    }
+
+    fn capabilities(&self, queue: &QueueName) -> Capabilities {
+        self.broker.capabilities(queue)
+    }
+}
+
+struct FaultyConsumer(Faulty, Arc<dyn Consumer>);
+
+#[async_trait]
+impl Consumer for FaultyConsumer {
+    async fn reserve(&self, demand: Demand) -> Result<Vec<Delivery>, Error> {
+        let deliveries = self.0.meddle(Call::Reserve, self.1.reserve(demand)).await?;
+        let with_group = |delivery: Delivery| {
+            let envelope = Envelope::decode(delivery.body().clone()).unwrap();
+            delivery.with_group(&envelope.id().unwrap()[..1])
+        };
+        Ok(if self.0.grouped {
+            deliveries.into_iter().map(with_group).collect()
+        } else {
+            deliveries
+        })
+    }
+
+    async fn settle(&self, batch: Vec<(Receipt, Action)>) -> Vec<Result<Settled, Error>> {
+        let call_of = |action: &Action| match action {
+            Action::Ack => Call::Ack,
+            Action::Retry { .. } => Call::Retry,
+            Action::DeadLetter { .. } => Call::DeadLetter,
+            Action::Release { .. } | Action::GiveBack => Call::Return,
+        };
+        let mut results = Vec::new();
+        for alike in batch.chunk_by(|one, next| call_of(&one.1) == call_of(&next.1)) {
+            let real = async { Ok(self.1.settle(alike.to_vec()).await) };
+            let answer = self.0.meddle(call_of(&alike[0].1), real).await;
+            results.extend(answer.unwrap_or_else(|error| vec![Err(error); alike.len()]));
+        }
+        results
+    }
+
+    async fn extend(&self, receipts: &[Receipt]) -> Vec<Result<Settled, Error>> {
+        let results = self
+            .0
+            .meddle(Call::Extend, async { Ok(self.1.extend(receipts).await) })
+            .await;
+        results.unwrap_or_else(|error| vec![Err(error); receipts.len()])
+    }
+
+    async fn stop(&self) {
+        self.1.stop().await;
+    }
+}
