@@ -1,3 +1,6 @@
 //! Test helpers for BabelQueue applications, and the suite that every transport passes.
 
+mod app;
 pub mod suite;
+
+pub use app::{Dead, TestBroker, TestMessage};

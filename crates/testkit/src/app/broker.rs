@@ -1,0 +1,261 @@
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use babelqueue_envelope::{DeadLetter, DeadRecord, Job};
+use babelqueue_producer::Producer;
+use babelqueue_routing::{Dispatcher, HandlerMap, Incoming, Message};
+use babelqueue_transport::admin::Admin;
+use babelqueue_transport::{
+    Capabilities, ConsumeOptions, Consumer, Error, MemoryTransport, Outgoing, QueueName, Transport,
+};
+use babelqueue_worker::{Report, Worker, WorkerOptions};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::TestMessage;
+
+/// How often a drain looks whether its queue is empty.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// An in-memory broker that remembers every send. Clones share it.
+///
+/// Under `#[tokio::test(start_paused = true)]`, delays and back-off take no real time.
+///
+/// ```
+/// use babelqueue_routing::{Dispatcher, HandlerMap};
+/// use babelqueue_testkit::TestBroker;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// let broker = TestBroker::new();
+/// broker.producer("orders").send("urn:babel:orders:created", &serde_json::json!({})).await.unwrap();
+///
+/// let handlers = HandlerMap::new().register_fn("urn:babel:orders:created", |_| async { Err("no stock".into()) });
+/// broker.drain("orders", Dispatcher::new(handlers)).await;
+///
+/// assert_eq!(broker.sent()[0].urn(), "urn:babel:orders:created");
+/// assert_eq!(broker.dead_letters("orders")[0].error(), "no stock");
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct TestBroker {
+    memory: MemoryTransport,
+    sends: Arc<Mutex<Vec<(QueueName, Outgoing)>>>,
+}
+
+impl TestBroker {
+    /// An empty broker.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A producer on this broker, to hand to the code under test.
+    pub fn producer(&self, default_queue: &str) -> Producer {
+        Producer::new(self.clone(), default_queue)
+    }
+
+    /// Runs a worker with the default options until `queue` has nothing ready, delayed or in flight.
+    ///
+    /// # Panics
+    /// When the worker returns an error, as for a handler that cannot be built.
+    pub async fn drain(&self, queue: &str, dispatcher: Dispatcher) -> Report {
+        self.drain_with(queue, dispatcher, WorkerOptions::default())
+            .await
+    }
+
+    /// Like [`drain`](Self::drain), with options. Set a max runtime if some message never leaves the queue.
+    ///
+    /// # Panics
+    /// When the worker returns an error.
+    pub async fn drain_with(
+        &self,
+        queue: &str,
+        dispatcher: Dispatcher,
+        options: WorkerOptions,
+    ) -> Report {
+        let emptied = async {
+            while !self.is_drained(queue).await {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        let worker = Worker::new(self.clone(), dispatcher, options);
+        worker
+            .run_until(queue, emptied)
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// One reading of all the counts, since a message may move between separate ones.
+    async fn is_drained(&self, queue: &str) -> bool {
+        let (Ok(queue), Some(admin)) = (QueueName::new(queue), self.memory.admin()) else {
+            return true;
+        };
+        let left = admin.stats(&queue).await.map(|stats| {
+            stats.ready()
+                + stats.in_flight().unwrap_or_default()
+                + stats.delayed().unwrap_or_default()
+        });
+        left.unwrap_or_default() == 0
+    }
+
+    /// Every message sent so far, in order, whether or not it has been handled. Retries are not sends.
+    ///
+    /// # Panics
+    /// When something other than an envelope was published.
+    pub fn sent(&self) -> Vec<Message> {
+        self.sends()
+            .iter()
+            .map(|(queue, outgoing)| TestMessage::stored(queue, outgoing).message())
+            .collect()
+    }
+
+    /// The data of every message sent under `J`'s URN.
+    ///
+    /// # Panics
+    /// When one of them does not fit `J`.
+    pub fn sent_jobs<J: Job + DeserializeOwned>(&self) -> Vec<J> {
+        let of_this_job = self
+            .sent()
+            .into_iter()
+            .filter(|message| message.urn() == J::URN);
+        of_this_job
+            .map(|message| message.data().unwrap_or_else(|error| panic!("{error}")))
+            .collect()
+    }
+
+    /// The dead letters of `queue`, oldest first.
+    pub fn dead_letters(&self, queue: &str) -> Vec<Dead> {
+        let dead = |record: Bytes| Dead {
+            block: DeadRecord::read(&record).block().cloned(),
+            message: Dispatcher::new(HandlerMap::new())
+                .decode(Incoming::new(queue, record))
+                .ok(),
+        };
+        self.memory
+            .dead_letters(queue)
+            .into_iter()
+            .map(dead)
+            .collect()
+    }
+
+    fn sends(&self) -> MutexGuard<'_, Vec<(QueueName, Outgoing)>> {
+        self.sends.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl Transport for TestBroker {
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        self.sends().extend(
+            batch
+                .iter()
+                .map(|outgoing| (queue.clone(), outgoing.clone())),
+        );
+        self.memory.publish(queue, batch).await
+    }
+
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error> {
+        self.memory.consume(queue, options).await
+    }
+
+    fn capabilities(&self, queue: &QueueName) -> Capabilities {
+        self.memory.capabilities(queue)
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        self.memory.admin()
+    }
+}
+
+/// A dead letter in a [`TestBroker`].
+#[derive(Clone, Debug)]
+pub struct Dead {
+    block: Option<DeadLetter>,
+    message: Option<Message>,
+}
+
+impl Dead {
+    /// `failed`, `unknown_urn` or `poison`.
+    pub fn reason(&self) -> &str {
+        self.block
+            .as_ref()
+            .map(DeadLetter::reason)
+            .unwrap_or_default()
+    }
+
+    /// The text of its last error.
+    pub fn error(&self) -> &str {
+        self.block
+            .as_ref()
+            .and_then(DeadLetter::error)
+            .unwrap_or_default()
+    }
+
+    /// The message, with its final `attempts`. Poison has none.
+    pub fn message(&self) -> Option<&Message> {
+        self.message.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::{Deserialize, Serialize};
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Receipt {
+        attempt: u64,
+    }
+
+    impl Job for Receipt {
+        const URN: &'static str = "urn:babel:receipts:requested";
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_drain_waits_out_the_back_off_and_shows_what_was_sent_and_what_died() {
+        let broker = TestBroker::new();
+        let producer = broker.producer("receipts");
+        let handlers = HandlerMap::new().register_fn("order", move |message| {
+            let producer = producer.clone();
+            async move {
+                producer
+                    .send_job(&Receipt {
+                        attempt: message.attempts(),
+                    })
+                    .await?;
+                Err("declined".into())
+            }
+        });
+        let order = broker
+            .producer("orders")
+            .send("order", &Receipt { attempt: 9 })
+            .await
+            .unwrap();
+        broker.drain("orders", Dispatcher::new(handlers)).await;
+
+        assert_eq!(
+            broker.sent_jobs::<Receipt>(),
+            [0, 1, 2].map(|attempt| Receipt { attempt })
+        );
+        assert!(
+            broker
+                .sent()
+                .iter()
+                .all(|message| message.trace_id() == order.trace_id())
+        );
+        let dead = broker.dead_letters("orders").remove(0);
+        assert_eq!(
+            (
+                dead.reason(),
+                dead.error(),
+                dead.message().unwrap().attempts()
+            ),
+            ("failed", "declined", 3)
+        );
+    }
+}
