@@ -24,8 +24,8 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>, Error> {
         "memory" => Ok(Arc::new(MemoryTransport::new())),
         //REDIS #[cfg(feature = "redis")]
         //REDIS "redis" => Ok(Arc::new(crate::redis::RedisTransport::connect(url).await?)),
-        //AMQP #[cfg(feature = "amqp")]
-        //AMQP "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
+        #[cfg(feature = "amqp")]
+        "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
         //SQS #[cfg(feature = "sqs")]
         //SQS "sqs" => Ok(Arc::new(crate::sqs::SqsTransport::connect(url).await?)),
         //SQL #[cfg(feature = "sqlite")]

@@ -1,0 +1,296 @@
+//! The subscription of one session, and the deliveries that the worker has not taken yet.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use babelqueue_transport::{Action, Delivery, Demand, Error, QueueName, Receipt};
+use futures_util::{FutureExt, StreamExt};
+use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::types::{FieldTable, ShortString};
+use tokio::time::{Instant, timeout};
+
+use super::lease::{Lease, Settler};
+use super::session::{Ending, Session};
+use super::window::Sizes;
+use crate::message::{Counts, delivery_count, visible_headers};
+use crate::publisher::Wait;
+use crate::queues::{count_on, wire_name};
+
+/// How long a message that the broker calls ready may take to arrive. It may never come, as when
+/// another consumer is the queue's single active one.
+const ARRIVAL: Duration = Duration::from_secs(2);
+const ARRIVAL_POLL: Duration = Duration::from_millis(10);
+/// After its own crash a broker flags every message of a classic queue as redelivered. A run of flags
+/// that is longer than this many, and than two prefetches, is taken for that and not for crashes.
+const LONGEST_CRASH_RUN: usize = 256;
+
+pub(super) struct Intake {
+    pub(super) session: Arc<Session>,
+    queue: QueueName,
+    subscription: Option<lapin::Consumer>,
+    window: usize,
+    buffer: VecDeque<Buffered>,
+    sizes: Sizes,
+    redelivered_run: usize,
+    longest_crash_run: usize,
+}
+
+struct Buffered {
+    lease: Lease,
+    /// Whether its count has crashes that its headers lack.
+    unrecorded: bool,
+}
+
+impl Intake {
+    pub(super) fn new(session: Session, queue: QueueName, prefetch: usize) -> Self {
+        Self {
+            session: Arc::new(session),
+            queue,
+            subscription: None,
+            window: 0,
+            buffer: VecDeque::new(),
+            sizes: Sizes::default(),
+            redelivered_run: 0,
+            longest_crash_run: prefetch.saturating_mul(2).max(LONGEST_CRASH_RUN),
+        }
+    }
+
+    pub(super) fn window(&self) -> usize {
+        self.window
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    /// The tags of the oldest and the newest buffered message.
+    pub(super) fn buffered_tags(&self) -> Option<(u64, u64)> {
+        Some((
+            self.buffer.front()?.lease.tag,
+            self.buffer.back()?.lease.tag,
+        ))
+    }
+
+    /// Buffers what has arrived.
+    pub(super) fn drain(&mut self) -> Result<(), Error> {
+        while let Some(next) = self.next_arrival().now_or_never() {
+            self.admit(next)?;
+        }
+        if !self.session.is_alive() {
+            return Err(Error::passing("the connection to the broker was lost"));
+        }
+        Ok(())
+    }
+
+    /// Waits for one delivery and buffers it. This is cancel-safe.
+    pub(super) async fn receive(&mut self) -> Result<(), Error> {
+        let next = self.next_arrival().await;
+        self.admit(next)
+    }
+
+    async fn next_arrival(&mut self) -> Option<lapin::Result<lapin::message::Delivery>> {
+        match &mut self.subscription {
+            Some(subscription) => subscription.next().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    fn admit(
+        &mut self,
+        next: Option<lapin::Result<lapin::message::Delivery>>,
+    ) -> Result<(), Error> {
+        let cancelled = || {
+            Error::passing(
+                "the broker ended the subscription, as it does when the queue is deleted",
+            )
+        };
+        // Whatever ends a subscription, a consumer timeout included, a new connection mends it.
+        let delivery = next.ok_or_else(cancelled)?.map_err(Error::passing)?;
+        if !self.session.ledger().arrive(delivery.delivery_tag) {
+            return Err(Error::passing("the client missed a delivery"));
+        }
+        self.sizes.observe(delivery.data.len());
+        let crashes = self.new_crashes(&delivery);
+        let mut counts = Counts::of(&delivery.properties);
+        counts.crashes = counts.crashes.saturating_add(crashes);
+        self.buffer.push_back(Buffered {
+            unrecorded: crashes > 0,
+            lease: Lease {
+                session: Arc::downgrade(&self.session),
+                tag: delivery.delivery_tag,
+                body: delivery.data.into(),
+                properties: delivery.properties,
+                counts,
+                copy: Mutex::new(None),
+            },
+        });
+        Ok(())
+    }
+
+    fn new_crashes(&mut self, delivery: &lapin::message::Delivery) -> u64 {
+        if !delivery.redelivered {
+            self.redelivered_run = 0;
+            return 0;
+        }
+        if let Some(earlier) = delivery_count(&delivery.properties) {
+            return earlier.max(1);
+        }
+        // A crash that this overlooks is counted by the process that replaces the crashed one.
+        self.redelivered_run = self.redelivered_run.saturating_add(1);
+        u64::from(self.redelivered_run <= self.longest_crash_run)
+    }
+
+    /// Replaces each redelivered message by a copy that records its crashes. The broker's flag cannot
+    /// tell one crash from two, and a quorum queue drops a message that it has delivered too often.
+    pub(super) async fn record_crashes(&mut self, settler: &Settler) {
+        let unrecorded = self.buffer.iter().filter(|buffered| buffered.unrecorded);
+        let copies = unrecorded
+            .filter_map(|buffered| settler.replacement(&buffered.lease, &Action::GiveBack));
+        let copies: Vec<_> = copies.collect();
+        if copies.is_empty() {
+            return;
+        }
+        let stored = settler.publisher.store_all(&copies, Wait::Timeout).await;
+        let (mut stored, mut replaced) = (stored.into_iter(), Vec::new());
+        self.buffer.retain_mut(|buffered| {
+            // Without a copy, as during an alarm, the message runs now and its count stays in memory.
+            let has_copy =
+                std::mem::take(&mut buffered.unrecorded) && matches!(stored.next(), Some(Ok(())));
+            replaced.extend(has_copy.then_some(buffered.lease.tag));
+            !has_copy
+        });
+        self.session.end(&replaced, Ending::Ack).await;
+    }
+
+    /// Hands out the oldest buffered messages, up to the first whose crashes are not recorded.
+    pub(super) fn take(&mut self, demand: Demand) -> Vec<Delivery> {
+        let mut deliveries = Vec::with_capacity(self.buffer.len().min(demand.messages()));
+        let (mut ledger, now) = (self.session.ledger(), std::time::Instant::now());
+        let mut bytes = 0;
+        while deliveries.len() < demand.messages()
+            && (deliveries.is_empty() || bytes < demand.bytes())
+            && self.buffer.front().is_some_and(|next| !next.unrecorded)
+            && let Some(Buffered { lease, .. }) = self.buffer.pop_front()
+        {
+            bytes += lease.body.len();
+            ledger.hand_out(lease.tag, now);
+            let (headers, counts) = (visible_headers(&lease.properties), lease.counts);
+            deliveries.push(
+                Delivery::new(lease.body.clone(), Receipt::new(lease))
+                    .with_headers(headers)
+                    .with_counted_attempts(counts.attempts.unwrap_or(0))
+                    .with_crashes(counts.crashes),
+            );
+        }
+        deliveries
+    }
+
+    /// Removes the buffered messages after the first `keep`.
+    pub(super) fn surplus(&mut self, keep: usize) -> Vec<Lease> {
+        let surplus = self.buffer.drain(keep.min(self.buffer.len())..);
+        surplus.map(|buffered| buffered.lease).collect()
+    }
+
+    /// Narrows the window for large messages, or widens it for a worker that would otherwise wait.
+    pub(super) async fn fit_window(
+        &mut self,
+        prefetch: usize,
+        demand: Demand,
+    ) -> Result<(), Error> {
+        self.longest_crash_run = self.longest_crash_run.max(prefetch.saturating_mul(2));
+        if self.sizes.have_outgrown(self.window) {
+            self.unsubscribe().await?;
+        }
+        if !self.buffer.is_empty() {
+            return Ok(());
+        }
+        let next = self.sizes.next_window(
+            &self.session.ledger(),
+            self.window,
+            prefetch,
+            demand.messages(),
+        );
+        let Some(window) = next else { return Ok(()) };
+        self.unsubscribe().await?;
+        // What arrived meanwhile comes first, and may be all that the worker wants.
+        let now = std::time::Instant::now();
+        if !self.buffer.is_empty() && !self.session.ledger().handlers_are_quick(now) {
+            return Ok(());
+        }
+        let Session {
+            connection,
+            channel,
+            ..
+        } = &*self.session;
+        // Per consumer, since quorum queues refuse a limit for the whole channel.
+        let limit = u16::try_from(window).unwrap_or(u16::MAX);
+        connection
+            .ask(channel.basic_qos(limit, BasicQosOptions::default()))
+            .await?;
+        let subscribed = channel.basic_consume(
+            wire_name(&self.queue),
+            ShortString::default(),
+            BasicConsumeOptions::default(),
+            FieldTable::default(),
+        );
+        self.subscription = Some(connection.ask(subscribed).await?);
+        self.window = window;
+        Ok(())
+    }
+
+    /// Ends the subscription, and buffers all that it delivered.
+    pub(super) async fn unsubscribe(&mut self) -> Result<(), Error> {
+        let Some(tag) = self.subscription.as_ref().map(lapin::Consumer::tag) else {
+            return Ok(());
+        };
+        // A quorum queue takes back a delivery that crosses the cancel, and counts it. So hold the
+        // acknowledgements that would invite more, and let the window fill first.
+        let session = self.session.clone();
+        let _no_acks = session.ack_turn.lock().await;
+        self.await_arrivals(|_| false).await?;
+        let cancel = session
+            .channel
+            .basic_cancel(tag, BasicCancelOptions::default());
+        session.connection.ask(cancel).await?;
+        while let Some(last) = session.connection.in_time(self.next_arrival()).await? {
+            self.admit(Some(last))?;
+        }
+        (self.subscription, self.window) = (None, 0);
+        session.ledger().end_window();
+        Ok(())
+    }
+
+    /// Waits until there is `enough`, or nothing more is on its way.
+    pub(super) async fn await_arrivals(&mut self, enough: fn(&Self) -> bool) -> Result<(), Error> {
+        let deadline = Instant::now() + ARRIVAL;
+        let mut seen_empty = false;
+        loop {
+            self.drain()?;
+            if enough(self) || self.session.ledger().in_window() >= self.window {
+                return Ok(());
+            }
+            let ready = self.count_ready().await?;
+            // A delivery can trail the first count that leaves it out, but not the second.
+            if (ready == 0 && seen_empty) || Instant::now() >= deadline {
+                return self.drain();
+            }
+            seen_empty = ready == 0;
+            if ready > 0
+                && let Ok(received) = timeout(ARRIVAL_POLL, self.receive()).await
+            {
+                received?;
+            }
+        }
+    }
+
+    /// Also proves that the broker has read every acknowledgement so far.
+    pub(super) async fn count_ready(&self) -> Result<u64, Error> {
+        let Session {
+            connection,
+            channel,
+            ..
+        } = &*self.session;
+        connection.ask(count_on(channel, &self.queue)).await
+    }
+}

@@ -1,0 +1,137 @@
+//! One consuming connection. Its delivery tags, and so its leases, end with it.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
+
+use babelqueue_transport::{Error, QueueName, Settled};
+use lapin::Channel;
+use lapin::options::{BasicAckOptions, BasicNackOptions, BasicQosOptions};
+use tokio::sync::Notify;
+
+use super::ledger::Ledger;
+use crate::connection::{Connection, Dialer, lock, start};
+use crate::queues;
+
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    pub(super) channel: Channel,
+    spare: Channel,
+    ledger: Mutex<Ledger>,
+    /// Held while acknowledgements are planned and queued. If a cumulative one overtook a single one
+    /// that it covers, the broker would close the channel.
+    pub(super) ack_turn: tokio::sync::Mutex<()>,
+    /// Tells a waiting `reserve` of a change that no delivery will show it.
+    pub(super) changed: Notify,
+}
+
+/// How deliveries leave the ledger.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Ack,
+    /// They come back as redelivered, which counts as a crash.
+    Requeue,
+}
+
+impl Session {
+    pub(super) async fn open(dialer: &Dialer, queue: &QueueName) -> Result<Self, Error> {
+        let connection = dialer.dial("consumer").await?;
+        queues::ensure(&connection, queue).await?;
+        Ok(Self {
+            channel: connection.channel().await?,
+            spare: connection.channel().await?,
+            connection,
+            ledger: Mutex::default(),
+            ack_turn: tokio::sync::Mutex::new(()),
+            changed: Notify::new(),
+        })
+    }
+
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.connection.is_usable() && self.channel.status().connected()
+    }
+
+    pub(super) fn abandon(&self) {
+        self.connection.abandon();
+        self.changed.notify_one();
+    }
+
+    /// Asks the broker whether the session is alive. A process that was frozen, or whose socket is
+    /// silent, has no other way to know.
+    pub(super) async fn prove_alive(&self) -> bool {
+        if !self.is_alive() {
+            return false;
+        }
+        let ping = self.spare.basic_qos(1, BasicQosOptions::default());
+        if self.connection.ask(ping).await.is_err() {
+            self.abandon();
+        }
+        self.is_alive()
+    }
+
+    /// Ends deliveries, and returns when the frames are written.
+    pub(super) async fn end(&self, tags: &[u64], ending: Ending) -> Vec<Settled> {
+        let lost = || vec![Settled::LeaseLost; tags.len()];
+        if tags.is_empty() || !self.is_alive() {
+            return lost();
+        }
+        let turn = self.ack_turn.lock().await;
+        let mut results = Vec::with_capacity(tags.len());
+        let mut closed = Vec::with_capacity(tags.len());
+        let mut frames = Vec::new();
+        {
+            let (mut ledger, now) = (self.ledger(), Instant::now());
+            for &tag in tags {
+                results.push(if ledger.close(tag, now) {
+                    closed.push(tag);
+                    Settled::Done
+                } else {
+                    Settled::LeaseLost
+                });
+            }
+            if closed.iter().any(|tag| ledger.is_outside_window(*tag)) {
+                self.changed.notify_one();
+            }
+            if ending == Ending::Ack {
+                let acks = ledger.acks(closed);
+                drop(ledger);
+                let ack = |tag, multiple| {
+                    start(self.channel.basic_ack(tag, BasicAckOptions { multiple }))
+                };
+                frames.extend(acks.through.map(|tag| ack(tag, true)));
+                frames.extend(acks.singles.into_iter().map(|tag| ack(tag, false)));
+            } else {
+                let requeue = BasicNackOptions {
+                    multiple: false,
+                    requeue: true,
+                };
+                frames.extend(
+                    closed
+                        .into_iter()
+                        .map(|tag| start(self.channel.basic_nack(tag, requeue))),
+                );
+            }
+        }
+        drop(turn);
+        // Frames are written in order, so the last one speaks for all.
+        if let Some(last) = frames.pop()
+            && self.connection.ask(last).await.is_err()
+        {
+            self.abandon();
+            return lost();
+        }
+        results
+    }
+
+    /// Returns once the broker has acted on every acknowledgement.
+    pub(super) async fn close(&self) {
+        if self.is_alive() {
+            // If this fails the broker redelivers what it missed, and nothing more can be done.
+            let _ = self.connection.close_channel(&self.channel).await;
+        }
+        self.connection.close().await;
+    }
+}
