@@ -1,0 +1,55 @@
+-- Requeues what is due, then leases the next messages.
+-- ARGV: this call's number, the number of the last call whose messages arrived, the most messages
+-- (0 to sign off), the byte budget, the lease's length, a nonce, and how far ahead to look.
+-- Returns the leased members; or, with none, how long until something falls due.
+
+local number, received = tonumber(ARGV[1]), ARGV[2]
+local wanted, budget, length = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local horizon = tonumber(ARGV[7])
+
+allow_when_full(leases)
+
+-- `claim` notes this consumer's latest batch, so that one whose reply was lost goes back uncounted.
+local claimed, deadline, mark = string.match(call('GET', claim) or '', '^(%d+) (%d+) (.*)$')
+-- A call that timed out can still arrive, after its successor.
+if claimed and tonumber(claimed) > number then return horizon end
+if claimed and claimed ~= received then
+  local members = call('ZRANGEBYSCORE', leases, score(deadline + 0), score(deadline + STEP))
+  for i = #members, 1, -1 do undo(members[i], mark) end
+  call('DEL', claim)
+end
+if wanted == 0 then
+  call('DEL', claim)
+  return horizon
+end
+
+local due_by = score(now)
+local function move_due(key, requeue)
+  local count = call('ZCOUNT', key, '-inf', due_by)
+  if count == 0 then return end
+  local handled = requeue(read('ZRANGE', key, 0, math.min(count, STEP), STEP_BYTES))
+  call('ZREMRANGEBYRANK', key, 0, handled - 1)
+end
+
+move_due(delayed, function(bodies)
+  push('RPUSH', ready, notify, bodies)
+  return #bodies
+end)
+move_due(leases, recover)
+
+local bodies = read('LRANGE', ready, 0, wanted, budget)
+if #bodies > 0 then
+  local members, new_mark = lease(bodies, now + length, ARGV[6])
+  call('LTRIM', ready, #bodies, -1)
+  local note = ARGV[1] .. string.format(' %.0f ', now + length) .. new_mark
+  call('SET', claim, note, 'EX', math.ceil(length / 1000000) + 60)
+  return members
+end
+
+tidy()
+local pause = horizon
+for _, key in ipairs({ delayed, leases }) do
+  local first = call('ZRANGEBYSCORE', key, '-inf', score(now + pause), 'WITHSCORES', 'LIMIT', 0, 1)
+  if first[2] then pause = math.max(0, math.ceil(tonumber(first[2]) * 1000000 - now)) end
+end
+return pause

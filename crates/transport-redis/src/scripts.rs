@@ -1,0 +1,103 @@
+//! The Lua scripts, each put together from files in `lua/`.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use babelqueue_transport::support::MAX_DURATION;
+use redis::{Arg, Cmd, ToRedisArgs};
+
+macro_rules! scripts {
+    ($($name:ident = $($file:literal),+;)*) => {$(
+        pub(crate) static $name: Script = Script::new(concat!(
+            include_str!("lua/common.lua"),
+            $(include_str!(concat!("lua/", $file, ".lua"))),+
+        ));
+    )*};
+}
+
+scripts! {
+    STORE = "store";
+    CHECK = "check";
+    EXTEND = "extend";
+    LIST_RESERVE = "list/layout", "list/take", "reserve";
+    LIST_SETTLE = "list/layout", "settle";
+    LIST_REAP = "list/layout", "list/reap";
+    LARAVEL_RESERVE = "laravel/layout", "laravel/take", "reserve";
+    LARAVEL_STAMP = "laravel/layout", "laravel/stamp";
+    LARAVEL_SETTLE = "laravel/layout", "settle";
+}
+
+/// A Lua script, to keep in a `static`.
+#[derive(Debug)]
+pub struct Script {
+    source: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Script {
+    /// A script with this source.
+    pub const fn new(source: &'static str) -> Self {
+        Self {
+            source,
+            hash: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn on(&self, keys: &[impl AsRef<[u8]>]) -> Invocation {
+        self.sized(keys, 0, 0)
+    }
+
+    /// The same as [`on`](Self::on), with room for this many arguments and bytes.
+    pub(crate) fn sized(
+        &self,
+        keys: &[impl AsRef<[u8]>],
+        count: usize,
+        bytes: usize,
+    ) -> Invocation {
+        let hash = (self.hash).get_or_init(|| redis::Script::new(self.source).get_hash().into());
+        let mut command = Cmd::with_capacity(count + 24, bytes + 512);
+        command.arg("EVALSHA").arg(hash).arg(keys.len());
+        for key in keys {
+            command.arg(key.as_ref());
+        }
+        Invocation {
+            source: self.source,
+            command,
+        }
+    }
+}
+
+/// A script with its keys and arguments.
+pub(crate) struct Invocation {
+    source: &'static str,
+    command: Cmd,
+}
+
+impl Invocation {
+    pub(crate) fn arg(&mut self, argument: impl ToRedisArgs) -> &mut Self {
+        self.command.arg(argument);
+        self
+    }
+
+    /// Adds a duration in microseconds, rounded up so that nothing happens early.
+    pub(crate) fn duration(&mut self, duration: Duration) -> &mut Self {
+        self.arg(duration.min(MAX_DURATION).as_nanos().div_ceil(1000) as u64)
+    }
+
+    pub(crate) fn by_hash(&self) -> &Cmd {
+        &self.command
+    }
+
+    /// The same call for a server that lacks the script. Unlike `SCRIPT LOAD`, it reaches the right
+    /// cluster node and needs no further permission.
+    pub(crate) fn by_source(&self) -> Cmd {
+        let mut command = redis::cmd("EVAL");
+        command.arg(self.source);
+        for argument in self.command.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
+    }
+}

@@ -1,0 +1,145 @@
+//! The transport and its constructors.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use babelqueue_transport::support::forgive_outage;
+use babelqueue_transport::{
+    Capabilities, ConsumeOptions, Consumer, Error, Feature, Outgoing, QueueName, Transport,
+};
+
+use crate::consumer::RedisConsumer;
+use crate::endpoint::Endpoint;
+use crate::keys::Keys;
+use crate::link::Link;
+use crate::{RedisOptions, address};
+
+/// Queues on Redis or Valkey. Clones share one connection, on which concurrent sends are pipelined.
+#[derive(Clone)]
+pub struct RedisTransport(Arc<Shared>);
+
+struct Shared {
+    link: Link,
+    options: RedisOptions,
+}
+
+impl RedisTransport {
+    /// Connects to one of:
+    ///
+    /// - `redis://USER:PASSWORD@HOST:PORT/DB`
+    /// - `redis+sentinel://USER:PASSWORD@SENTINEL:PORT,SENTINEL:PORT/MASTER/DB`
+    /// - `redis+cluster://USER:PASSWORD@NODE:PORT,NODE:PORT`
+    ///
+    /// `rediss` in place of `redis` turns on TLS. The query takes the settings of [`RedisOptions`],
+    /// `ca_file`, `sentinel_username` and `sentinel_password`.
+    ///
+    /// # Errors
+    /// The URL is wrong, or the server refuses the login. A server that is only down is no error:
+    /// each later call tries it again.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::connect_with(url, RedisOptions::default()).await
+    }
+
+    /// The same as [`connect`](Self::connect), with `options` for whatever the URL does not set.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect).
+    pub async fn connect_with(url: &str, options: RedisOptions) -> Result<Self, Error> {
+        let (endpoint, options) = address::parse(url, options)?;
+        Self::start(endpoint, options).await
+    }
+
+    /// Connects through a ready client, as for a Unix socket or a TLS client certificate.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect).
+    pub async fn from_client(client: redis::Client, options: RedisOptions) -> Result<Self, Error> {
+        Self::start(Endpoint::Server(client), options).await
+    }
+
+    /// Connects through a ready cluster client, which should have no response timeout of its own.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect).
+    pub async fn from_cluster_client(
+        client: redis::cluster::ClusterClient,
+        options: RedisOptions,
+    ) -> Result<Self, Error> {
+        Self::start(Endpoint::Cluster(Box::new(client), String::new()), options).await
+    }
+
+    async fn start(endpoint: Endpoint, options: RedisOptions) -> Result<Self, Error> {
+        options.check(endpoint.is_cluster())?;
+        // The client panics if it finds no provider. This fails only when one is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let link = Link::new(Arc::new(endpoint), options.timeout);
+        let greeting = async {
+            let connection = link.connection().await?;
+            let pong = connection
+                .query::<()>(&redis::cmd("PING"), Duration::ZERO)
+                .await;
+            pong.map_err(|error| error.context(format_args!("connecting to {}", link.endpoint())))
+        };
+        forgive_outage(greeting.await)?;
+        Ok(Self(Arc::new(Shared { link, options })))
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.0.link
+    }
+
+    pub(crate) fn options(&self) -> &RedisOptions {
+        &self.0.options
+    }
+
+    pub(crate) fn keys(&self, queue: &QueueName) -> Result<Keys, Error> {
+        Keys::checked(queue, self.options(), self.link().endpoint().is_cluster())
+    }
+}
+
+#[async_trait]
+impl Transport for RedisTransport {
+    async fn publish(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        let keys = match self.keys(queue) {
+            Ok(keys) => keys,
+            Err(error) => return vec![Err(error); batch.len()],
+        };
+        let frames = self.options().frames;
+        let entries = batch.iter().map(|message| self.entry(message, frames));
+        let mut results = self.store(&keys, keys.ready(), entries).await;
+        for error in results
+            .iter_mut()
+            .filter_map(|result| result.as_mut().err())
+        {
+            *error = error.context(format_args!("sending to {queue:?}"));
+        }
+        results
+    }
+
+    async fn consume(
+        &self,
+        queue: &QueueName,
+        options: ConsumeOptions,
+    ) -> Result<Arc<dyn Consumer>, Error> {
+        Ok(Arc::new(RedisConsumer::open(self, queue, &options).await?))
+    }
+
+    fn capabilities(&self, _queue: &QueueName) -> Capabilities {
+        if self.options().frames {
+            Capabilities::all()
+        } else {
+            Capabilities::all().without(Feature::Headers)
+        }
+    }
+}
+
+impl fmt::Debug for RedisTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisTransport")
+            .field("server", &self.link().endpoint().to_string())
+            .field("options", self.options())
+            .finish()
+    }
+}
