@@ -22,8 +22,8 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>, Error> {
     let url = url.trim();
     match feature_of(url)? {
         "memory" => Ok(Arc::new(MemoryTransport::new())),
-        //REDIS #[cfg(feature = "redis")]
-        //REDIS "redis" => Ok(Arc::new(crate::redis::RedisTransport::connect(url).await?)),
+        #[cfg(feature = "redis")]
+        "redis" => Ok(Arc::new(crate::redis::RedisTransport::connect(url).await?)),
         #[cfg(feature = "amqp")]
         "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
         //SQS #[cfg(feature = "sqs")]

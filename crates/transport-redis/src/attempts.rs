@@ -12,7 +12,9 @@ pub(crate) fn shifted(body: Bytes, change: i64) -> Bytes {
         return body;
     }
     let spliced = || {
-        let attempts = RawJson::parse(str::from_utf8(&body).ok()?).ok()?.get("attempts")?;
+        let attempts = RawJson::parse(str::from_utf8(&body).ok()?)
+            .ok()?
+            .get("attempts")?;
         let count = i64::try_from(attempts.text().parse::<u64>().ok()?).ok()?;
         let digits = count.saturating_add(change).max(0).to_string();
         let span = attempts.span();
