@@ -28,12 +28,12 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>, Error> {
         "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
         //SQS #[cfg(feature = "sqs")]
         //SQS "sqs" => Ok(Arc::new(crate::sqs::SqsTransport::connect(url).await?)),
-        //SQL #[cfg(feature = "sqlite")]
-        //SQL "sqlite" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
-        //SQL #[cfg(feature = "mysql")]
-        //SQL "mysql" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
-        //SQL #[cfg(feature = "postgres")]
-        //SQL "postgres" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        #[cfg(feature = "sqlite")]
+        "sqlite" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        #[cfg(feature = "mysql")]
+        "mysql" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
+        #[cfg(feature = "postgres")]
+        "postgres" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
         feature => Err(Error::configuration(format_args!(
             "this URL needs the `{feature}` feature of the babelqueue crate, which is off: \
              add features = [\"{feature}\"] to the dependency"

@@ -1,1 +1,35 @@
 //! The SQLite, MySQL and PostgreSQL transport of BabelQueue.
+//!
+//! [`SqlTransport`] keeps messages in InitPHP/Queue's `jobs` and `jobs_failed` tables, so PHP and Rust
+//! workers can share them. The same database can hold an [`Outbox`] for any other broker, and the
+//! records of a [`SqlIdempotencyStore`].
+//!
+//! The features `sqlite`, `mysql` and `postgres` each add a database. With none, the crate is empty.
+#![cfg(any(feature = "sqlite", feature = "mysql", feature = "postgres"))]
+
+mod admin;
+mod batch;
+mod clock;
+mod consumer;
+mod database;
+mod dialect;
+mod driver;
+mod idempotency;
+mod layout;
+mod options;
+mod outbox;
+mod rows;
+mod schema;
+mod sender;
+mod session;
+mod statement;
+mod transport;
+mod wake;
+
+pub use driver::{SqlConnection, SqlPool};
+pub use idempotency::{SqlClaim, SqlIdempotencyStore};
+pub use options::SqlOptions;
+pub use outbox::{Outbox, Relay, RelayPass};
+/// The version of sqlx whose pools and transactions this crate takes.
+pub use sqlx;
+pub use transport::SqlTransport;

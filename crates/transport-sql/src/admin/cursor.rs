@@ -1,0 +1,175 @@
+//! Reads a section page by page along the primary key, holding no lock between calls.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use babelqueue_transport::admin::{Cursor, Disposal, Section, Stored};
+use babelqueue_transport::{Error, QueueName, Receipt};
+
+use super::is_in;
+use crate::batch::{merge, sift};
+use crate::driver::{Fault, past_deadlocks};
+use crate::layout::Layout;
+use crate::rows::{self, NewRow};
+use crate::schema::Table;
+use crate::session::Sessions;
+use crate::statement::{MAX_ROWS, fitting_ids};
+
+const PAGE_BYTES: usize = 4 << 20;
+
+/// The `id` of a row that a cursor showed.
+struct Shown(i64);
+
+pub(super) struct SqlCursor {
+    sessions: Arc<Sessions>,
+    layout: Layout,
+    table: Table,
+    queue: QueueName,
+    section: Section,
+    after: i64,
+    last: i64,
+}
+
+impl SqlCursor {
+    pub(super) async fn open(
+        sessions: Arc<Sessions>,
+        queue: &QueueName,
+        section: Section,
+    ) -> Result<Self, Error> {
+        let db = &sessions.db;
+        let layout = sessions.layout().await?;
+        let table = match section {
+            Section::Dead => layout.failed(db).map(|_| db.failed.clone())?,
+            _ => layout.jobs(db).map(|_| db.jobs.clone())?,
+        };
+        let newest = db.sql().finish(format!("SELECT MAX(id) FROM {table}"));
+        let last = sessions.get().await?.read_one(newest).await?.int(0)?;
+        Ok(Self {
+            sessions,
+            layout,
+            table,
+            queue: queue.clone(),
+            section,
+            after: i64::MIN,
+            last,
+        })
+    }
+
+    async fn read_page(&mut self, max: usize) -> Result<Vec<Stored>, Fault> {
+        let (db, table) = (&self.sessions.db, &self.table);
+        let (by_id, location) = (db.dialect.by_id(), Arc::<str>::from(table.name()));
+        let mut session = self.sessions.get().await?.patient();
+        loop {
+            let mut sql = db.sql();
+            // `IS TRUE` hides the queue's index, by which each page would sort the whole section.
+            let text = format!(
+                "SELECT id, octet_length(payload) FROM {table} {by_id} \
+                 WHERE id > {} AND id <= {} AND (queue = {} AND {}) IS TRUE ORDER BY id LIMIT {}",
+                sql.bind(self.after),
+                sql.bind(self.last),
+                sql.bind(self.queue.as_str()),
+                is_in(db, &mut sql, self.section),
+                sql.bind(max.clamp(1, MAX_ROWS)),
+            );
+            let ids = fitting_ids(&session.read(sql.finish(text)).await?, PAGE_BYTES)?;
+            let Some(&end) = ids.last() else {
+                self.after = self.last;
+                return Ok(Vec::new());
+            };
+            let mut sql = db.sql();
+            let ids = sql.id_in(ids);
+            let text = format!("SELECT id, payload FROM {table} {by_id} WHERE {ids} ORDER BY id");
+            let mut page = Vec::new();
+            for row in session.read(sql.finish(text)).await? {
+                let receipt = Receipt::new(Shown(row.int(0)?));
+                page.push(Stored::new(row.bytes(1)?, Arc::clone(&location), receipt));
+            }
+            self.after = end;
+            // Others may have taken them all between the two reads, which is not the end.
+            if !page.is_empty() {
+                return Ok(page);
+            }
+        }
+    }
+
+    fn plan(&self, receipt: &Receipt, disposal: &Disposal) -> Result<(i64, Option<NewRow>), Error> {
+        if self.section != Section::Dead {
+            return Err(Error::unsupported("only dead letters can be taken out"));
+        }
+        let row = match disposal {
+            Disposal::Delete => None,
+            Disposal::Move { queue, message } => Some(NewRow::checked_job(
+                &self.sessions.db,
+                &self.layout,
+                queue,
+                message,
+            )?),
+        };
+        Ok((receipt.get::<Shown>()?.0, row))
+    }
+
+    /// One transaction, so that a message is in exactly one of the tables whatever happens.
+    async fn take(&self, plans: &[(i64, Option<NewRow>)]) -> Result<Vec<bool>, Fault> {
+        let (db, table) = (&self.sessions.db, &self.table);
+        let mut session = self.sessions.get().await?;
+        session.begin().await?;
+        let mut sql = db.sql();
+        let text = format!(
+            "SELECT id FROM {table} {} WHERE {} ORDER BY id {}",
+            db.dialect.by_id(),
+            sql.id_in(plans.iter().map(|(id, _)| *id)),
+            db.dialect.for_update()
+        );
+        let present = session.read(sql.finish(text)).await?;
+        let mut present = present
+            .iter()
+            .map(|row| row.int(0))
+            .collect::<Result<HashSet<_>, _>>()?;
+        if !present.is_empty() {
+            session
+                .write(db.sql().delete(table, present.iter().copied()))
+                .await?;
+        }
+        let (mut taken, mut moved) = (Vec::new(), Vec::new());
+        for (id, row) in plans {
+            let ours = present.remove(id);
+            taken.push(ours);
+            moved.extend(row.clone().filter(|_| ours));
+        }
+        for run in rows::runs(&moved, &self.layout) {
+            session.write(rows::insert_jobs(db, run)).await?;
+        }
+        session.commit().await?;
+        db.bells
+            .ring(|queue| moved.iter().any(|row| row.queue == *queue));
+        Ok(taken)
+    }
+}
+
+#[async_trait]
+impl Cursor for SqlCursor {
+    async fn next_page(&mut self, max: usize) -> Result<Vec<Stored>, Error> {
+        let page = self.read_page(max).await.map_err(Error::from);
+        page.map_err(|error| error.context(format_args!("reading queue {:?}", self.queue)))
+    }
+
+    async fn dispose(&mut self, batch: Vec<(Receipt, Disposal)>) -> Vec<Result<bool, Error>> {
+        let mut plans = Vec::with_capacity(batch.len());
+        let checks: Vec<_> = batch
+            .iter()
+            .map(|(receipt, disposal)| self.plan(receipt, disposal).map(|plan| plans.push(plan)))
+            .collect();
+        let mut outcomes = Vec::with_capacity(plans.len());
+        for plans in plans.chunks(MAX_ROWS) {
+            let this = &*self;
+            outcomes.extend(sift(plans, |plans| past_deadlocks(move || this.take(plans))).await);
+        }
+        let doing = format!("taking out a dead letter of queue {:?}", self.queue);
+        merge(checks, outcomes, doing)
+    }
+
+    async fn finish(self: Box<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The operator's view of the tables.
+
+mod cursor;
+mod doctor;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use babelqueue_transport::admin::{Admin, Cursor, Finding, Section, Stats};
+use babelqueue_transport::{Error, Outgoing, QueueName};
+
+use self::cursor::SqlCursor;
+use crate::SqlTransport;
+use crate::batch::{merge, sift};
+use crate::clock::SECOND;
+use crate::database::Database;
+use crate::driver::past_deadlocks;
+use crate::rows::{self, NewRow};
+use crate::statement::Sql;
+
+/// The condition that a queue's row is in `section`. How long a lease lasts is each worker's own
+/// setting, so a reserved row is in flight until one of them takes it over.
+fn is_in(db: &Database, sql: &mut Sql, section: Section) -> String {
+    let mut waiting = |compared: &str| {
+        let now = sql.shifted(db.clock.now());
+        format!("reserved_at IS NULL AND available_at {compared} {now}")
+    };
+    match section {
+        Section::Ready => waiting("<="),
+        Section::Delayed => waiting(">"),
+        Section::InFlight => "reserved_at IS NOT NULL".into(),
+        Section::Dead => "1 = 1".into(),
+    }
+}
+
+impl SqlTransport {
+    async fn count(&self, queue: &QueueName) -> Result<Stats, Error> {
+        let db = &*self.sessions.db;
+        let layout = self.sessions.layout().await?;
+        layout.jobs(db)?;
+        let mut sql = db.sql();
+        let (jobs, name) = (&db.jobs, sql.bind(queue.as_str()));
+        let ready = is_in(db, &mut sql, Section::Ready);
+        let dead = match layout.failed {
+            Some(_) => format!("(SELECT COUNT(*) FROM {} WHERE queue = {name})", db.failed),
+            None => "0".into(),
+        };
+        let text = format!(
+            "SELECT COUNT(*), COUNT(CASE WHEN {ready} THEN 1 END), COUNT(reserved_at), {dead}, {}, \
+             (SELECT {} FROM {jobs} WHERE queue = {name} AND {ready} ORDER BY {} LIMIT 1) \
+             FROM {jobs} WHERE queue = {name}",
+            db.dialect.now(),
+            db.dialect.seconds("created_at"),
+            db.jobs.claim_order()
+        );
+        let mut session = self.sessions.get().await?.patient();
+        let row = session.read_one(sql.finish(text)).await?;
+        let count = |column| row.int(column).map(i64::unsigned_abs);
+        let (all, ready, in_flight) = (count(0)?, count(1)?, count(2)?);
+        let now = row.int(4)?;
+        let oldest_age = row.optional_int(5)?.map(|created_at| {
+            let wall = created_at.saturating_mul(SECOND);
+            let created = wall.saturating_sub(db.clock.offset_at(now));
+            Duration::from_micros(now.saturating_sub(created).max(0).unsigned_abs())
+        });
+        Ok(Stats::new(ready, count(3)?)
+            .with_in_flight(in_flight)
+            .with_delayed(all.saturating_sub(ready + in_flight))
+            .with_oldest_age(oldest_age))
+    }
+
+    async fn bury(&self, rows: &[NewRow]) -> Result<Vec<()>, Error> {
+        past_deadlocks(|| async {
+            let mut session = self.sessions.get().await?;
+            session
+                .write(rows::insert_dead(&self.sessions.db, rows))
+                .await
+        })
+        .await?;
+        Ok(vec![(); rows.len()])
+    }
+}
+
+#[async_trait]
+impl Admin for SqlTransport {
+    async fn stats(&self, queue: &QueueName) -> Result<Stats, Error> {
+        let stats = self.count(queue).await;
+        stats.map_err(|error| error.context(format_args!("counting queue {queue:?}")))
+    }
+
+    async fn browse(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        _may_redeliver: bool,
+    ) -> Result<Box<dyn Cursor>, Error> {
+        match SqlCursor::open(self.sessions.clone(), queue, section).await {
+            Ok(cursor) => Ok(Box::new(cursor)),
+            Err(error) => Err(error.context(format_args!("reading queue {queue:?}"))),
+        }
+    }
+
+    async fn store_dead(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        let (db, doing) = (
+            &self.sessions.db,
+            format!("storing a dead letter of queue {queue:?}"),
+        );
+        let layout = match self.sessions.layout().await {
+            Ok(layout) => layout,
+            Err(error) => return vec![Err(error.context(doing)); batch.len()],
+        };
+        let mut dead = Vec::with_capacity(batch.len());
+        let check = |record: &Outgoing| {
+            rows::check(db.dialect, layout.failed(db)?, record)?;
+            dead.push(NewRow::dead(queue, record.body().clone()));
+            Ok(())
+        };
+        let checks = batch.iter().map(check).collect();
+        let mut outcomes = Vec::with_capacity(dead.len());
+        for run in rows::runs(&dead, &layout) {
+            outcomes.extend(sift(run, |rows| self.bury(rows)).await);
+        }
+        merge(checks, outcomes, doing)
+    }
+
+    async fn diagnose(&self, queue: &QueueName) -> Result<Vec<Finding>, Error> {
+        let findings = doctor::diagnose(&self.sessions, queue).await;
+        findings.map_err(|error| error.context(format_args!("examining queue {queue:?}")))
+    }
+}

@@ -1,0 +1,235 @@
+//! Ends and renews leases. Each batch is one transaction, which acts only on rows that are still ours.
+
+use std::collections::HashSet;
+
+use babelqueue_envelope::Envelope;
+use babelqueue_transport::{Action, Error, Settled};
+
+use super::SqlConsumer;
+use super::lease::{Lease, Reservation, crash_column};
+use crate::clock::SECOND;
+use crate::dialect::Dialect;
+use crate::driver::{Fault, past_deadlocks};
+use crate::rows::{self, NewRow};
+use crate::statement::{Statement, joined};
+
+/// What a settle does to the tables.
+pub(super) enum Step {
+    Delete,
+    GiveBack,
+    Requeue(NewRow),
+    Bury(NewRow),
+}
+
+impl SqlConsumer {
+    pub(super) fn step(&self, lease: &Lease, action: &Action) -> Result<Step, Error> {
+        let db = &self.sessions.db;
+        let again = |body, delay| NewRow::job(&self.queue, body, delay).created(lease.created_at);
+        Ok(match action {
+            Action::Ack => Step::Delete,
+            Action::GiveBack => Step::GiveBack,
+            Action::Release { delay } => {
+                Step::Requeue(again(lease.body.clone(), *delay).counted(lease.attempts))
+            }
+            Action::Retry { body, delay, .. } if body.len() <= self.layout.jobs(db)?.max_bytes => {
+                Step::Requeue(again(body.clone(), *delay))
+            }
+            // The new count is a digit too long for the column, so it goes where crashes are counted.
+            Action::Retry {
+                attempts, delay, ..
+            } => {
+                let in_body = Envelope::decode(&lease.body[..]).map_or(0, |old| old.attempts());
+                let beside = crash_column(attempts.saturating_sub(in_body));
+                Step::Requeue(again(lease.body.clone(), *delay).counted(beside))
+            }
+            Action::DeadLetter { body } => {
+                let room = self.layout.failed(db)?.max_bytes;
+                let mut row = NewRow::dead(&self.queue, body.clone());
+                if row.body.len() > room {
+                    if lease.body.len() > room {
+                        return Err(Error::configuration(format!(
+                            "the message is {} bytes long and stays in its queue, since the payload \
+                             column of {} takes {room}; make that column LONGTEXT, and restart",
+                            lease.body.len(),
+                            db.failed.name()
+                        )));
+                    }
+                    tracing::warn!(
+                        queue = ?self.queue,
+                        "a dead letter is stored without its dead_letter block, for which the \
+                         payload column has no room; make that column LONGTEXT"
+                    );
+                    row.body = lease.body.clone();
+                }
+                Step::Bury(row)
+            }
+        })
+    }
+
+    pub(super) async fn apply(&self, steps: &[(&Lease, Step)]) -> Result<Vec<Settled>, Error> {
+        let mut done = HashSet::new();
+        let only_acks = steps.iter().all(|(_, step)| matches!(step, Step::Delete));
+        let distinct = || {
+            steps
+                .iter()
+                .map(|(lease, _)| lease.id)
+                .collect::<HashSet<_>>()
+                .len()
+        };
+        if only_acks && self.sessions.db.dialect != Dialect::MySql && distinct() == steps.len() {
+            done = past_deadlocks(|| self.delete_unchanged(steps)).await?;
+        }
+        // What that left may have been renewed meanwhile, and needs the closer look.
+        let rest: Vec<_> = steps
+            .iter()
+            .filter(|(lease, _)| !done.contains(&lease.id))
+            .collect();
+        let mut settled = Vec::new();
+        if !rest.is_empty() {
+            settled = past_deadlocks(|| self.lock_and_apply(&rest)).await?;
+        }
+        let mut settled = settled.into_iter();
+        let outcome = |(lease, _): &(&Lease, Step)| match done.contains(&lease.id) {
+            true => Settled::Done,
+            false => settled.next().unwrap_or(Settled::LeaseLost),
+        };
+        Ok(steps.iter().map(outcome).collect())
+    }
+
+    /// The usual batch in one statement: acknowledgements of rows that are just as we last saw them.
+    async fn delete_unchanged(&self, steps: &[(&Lease, Step)]) -> Result<HashSet<i64>, Fault> {
+        let db = &self.sessions.db;
+        let (mut sql, dialect) = (db.sql(), db.dialect);
+        let leases = || steps.iter().map(|(lease, _)| *lease);
+        let [reserved, available] = ["reserved_at", "available_at"].map(|c| dialect.seconds(c));
+        let ids = sql.id_in(leases().map(|lease| lease.id));
+        let unchanged = if dialect == Dialect::Postgres {
+            let ids = sql.array(leases().map(|lease| lease.id));
+            let stamps = sql.array(leases().map(Lease::stamp));
+            let due = sql.array(leases().map(|lease| lease.available_at));
+            format!(
+                "(id, {reserved}, {available}) IN (SELECT * FROM unnest({ids}, {stamps}, {due}))"
+            )
+        } else {
+            let keys = leases().map(|l| format!("\"{} {} {}\"", l.id, l.stamp(), l.available_at));
+            let keys = sql.bind(&*format!("[{}]", joined(keys)));
+            format!(
+                "id || ' ' || {reserved} || ' ' || {available} IN (SELECT value FROM json_each({keys}))"
+            )
+        };
+        // `IS TRUE` keeps the planner from making a join of it.
+        let text = format!(
+            "DELETE FROM {} WHERE {ids} AND ({unchanged}) IS TRUE RETURNING id",
+            db.jobs
+        );
+        let deleted = self.sessions.get().await?.write(sql.finish(text)).await?;
+        deleted.rows.iter().map(|row| row.int(0)).collect()
+    }
+
+    async fn lock_and_apply(&self, steps: &[&(&Lease, Step)]) -> Result<Vec<Settled>, Fault> {
+        let db = &*self.sessions.db;
+        let mut session = self.sessions.get().await?;
+        session.begin().await?;
+        let ids = steps.iter().map(|(lease, _)| lease.id).collect();
+        let mut reservations = Reservation::lock_all(db, &mut session, ids).await?;
+
+        let (mut deleted, mut given_back) = (Vec::new(), Vec::new());
+        let (mut requeued, mut buried) = (Vec::new(), Vec::new());
+        let mut settled = Vec::with_capacity(steps.len());
+        for (lease, step) in steps {
+            if !reservations
+                .get(&lease.id)
+                .is_some_and(|row| lease.holds(row))
+            {
+                settled.push(Settled::LeaseLost);
+                continue;
+            }
+            reservations.remove(&lease.id);
+            settled.push(Settled::Done);
+            match step {
+                Step::GiveBack => {
+                    given_back.push(lease.id);
+                    continue;
+                }
+                Step::Delete => {}
+                Step::Requeue(row) => requeued.push(row.clone()),
+                Step::Bury(row) => buried.push(row.clone()),
+            }
+            deleted.push(lease.id);
+        }
+
+        for run in rows::runs(&requeued, &self.layout) {
+            session.write(rows::insert_jobs(db, run)).await?;
+        }
+        for run in rows::runs(&buried, &self.layout) {
+            session.write(rows::insert_dead(db, run)).await?;
+        }
+        if !deleted.is_empty() {
+            session.write(db.sql().delete(&db.jobs, deleted)).await?;
+        }
+        let back_in_queue = !given_back.is_empty() || !requeued.is_empty();
+        if !given_back.is_empty() {
+            session.write(self.give_back(given_back)).await?;
+        }
+        session.commit().await?;
+        if back_in_queue {
+            db.bells.ring(|queue| *queue == self.queue);
+        }
+        Ok(settled)
+    }
+
+    fn give_back(&self, ids: Vec<i64>) -> Statement {
+        let db = &self.sessions.db;
+        let (mut sql, dialect) = (db.sql(), db.dialect);
+        let due = dialect.seconds("available_at");
+        let earlier = dialect.stamp(format_args!("COALESCE({due}, 0) - 1"));
+        let mut text = format!(
+            "UPDATE {} {} SET reserved_at = NULL, available_at = {earlier} WHERE {}",
+            db.jobs,
+            dialect.by_id(),
+            sql.id_in(ids)
+        );
+        if dialect == Dialect::Postgres {
+            text += &format!(" RETURNING pg_notify({}, queue)", sql.bind(&*db.channel()));
+        }
+        sql.finish(text)
+    }
+
+    pub(super) async fn renew(&self, leases: &[&Lease]) -> Result<Vec<Settled>, Fault> {
+        let db = &*self.sessions.db;
+        let mut session = self.sessions.get().await?;
+        session.begin().await?;
+        let ids = leases.iter().map(|lease| lease.id).collect();
+        let reservations = Reservation::lock_all(db, &mut session, ids).await?;
+        let is_held = |lease: &&Lease| {
+            reservations
+                .get(&lease.id)
+                .is_some_and(|row| lease.holds(row))
+        };
+        let settled = leases.iter().map(|lease| match is_held(lease) {
+            true => Settled::Done,
+            false => Settled::LeaseLost,
+        });
+        let settled = settled.collect();
+        let held: Vec<_> = leases.iter().copied().filter(is_held).collect();
+
+        // The stamp is chosen here, so that the leases know it even if no reply comes.
+        let now = session.now().await?;
+        let stamp = now.saturating_add(db.clock.offset_at(now)) / SECOND;
+        if !held.is_empty() {
+            held.iter().for_each(|lease| lease.propose(stamp));
+            let mut sql = db.sql();
+            let text = format!(
+                "UPDATE {} {} SET reserved_at = {} WHERE {}",
+                db.jobs,
+                db.dialect.by_id(),
+                db.dialect.stamp(sql.bind(stamp)),
+                sql.id_in(held.iter().map(|lease| lease.id))
+            );
+            session.write(sql.finish(text)).await?;
+        }
+        session.commit().await?;
+        held.iter().for_each(|lease| lease.confirm(stamp));
+        Ok(settled)
+    }
+}
