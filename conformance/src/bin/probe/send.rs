@@ -4,11 +4,12 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use babelqueue::{BoxError, Draft, Producer};
+use tokio::task::JoinSet;
 
 use crate::events::Line;
 use crate::seconds;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Arguments {
     #[arg(long)]
     url: String,
@@ -23,54 +24,90 @@ pub(crate) struct Arguments {
     /// How many lines each awaited send takes.
     #[arg(long, default_value = "1")]
     batch: NonZeroUsize,
+    /// Shares the lines among this many tasks, each awaiting its own sends on the one producer.
+    #[arg(long)]
+    tasks: Option<NonZeroUsize>,
+}
+
+#[derive(Default)]
+struct Count {
+    sent: u64,
+    failed: u64,
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<(), BoxError> {
     let producer = Producer::new(babelqueue::connect(&arguments.url).await?, &arguments.queue);
-    let draft = |line| {
-        Draft::raw(&arguments.urn, line)
-            .with_trace_id(arguments.trace_id.clone().unwrap_or_default())
-            .with_delay(arguments.delay.unwrap_or_default())
-    };
-
     let started = Instant::now();
-    let (mut sent, mut failed) = (0, 0);
-    let sending = async {
-        // This is the main thread, so blocking it holds up none of the runtime's work.
-        let mut lines = std::io::stdin().lines();
-        loop {
-            let batch = lines
-                .by_ref()
-                .take(arguments.batch.get())
-                .map(|line| line.map(draft));
-            let batch = batch.collect::<Result<Vec<_>, _>>()?;
-            if batch.is_empty() {
-                return Ok::<_, std::io::Error>(());
-            }
-            for result in producer.send_batch(batch).await {
-                match result {
-                    Ok(_) => sent += 1,
-                    Err(error) => {
-                        failed += 1;
-                        eprintln!("probe: line {}: {error}", sent + failed);
-                    }
-                }
-            }
+    // This is the main thread, so blocking it holds up none of the runtime's work.
+    let mut unreadable = None;
+    let lines = std::io::stdin()
+        .lines()
+        .map_while(|line| line.map_err(|error| unreadable = Some(error)).ok());
+
+    let mut total = Count::default();
+    if let Some(tasks) = arguments.tasks {
+        let lines: Vec<_> = lines.collect();
+        let mut senders = JoinSet::new();
+        for share in lines.chunks(lines.len().div_ceil(tasks.get()).max(1)) {
+            senders.spawn(send(
+                producer.clone(),
+                arguments.clone(),
+                Vec::from(share).into_iter(),
+            ));
         }
-    };
-    let read = sending.await;
+        for count in senders.join_all().await {
+            total.sent += count.sent;
+            total.failed += count.failed;
+        }
+    } else {
+        total = send(producer, arguments, lines).await;
+    }
+
+    let Count { sent, failed } = total;
     Line::SenderExit {
         sent,
         seconds: started.elapsed().as_secs_f64(),
     }
     .print();
-    read?;
-    if failed > 0 {
-        return Err(format!(
+    match unreadable {
+        Some(error) => Err(format!("line {}: {error}", sent + failed + 1).into()),
+        None if failed > 0 => Err(format!(
             "{failed} of {} messages are not known to be stored",
             sent + failed
         )
-        .into());
+        .into()),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+async fn send(
+    producer: Producer,
+    arguments: Arguments,
+    lines: impl Iterator<Item = String>,
+) -> Count {
+    let draft = |line| {
+        Draft::raw(&arguments.urn, line)
+            .with_trace_id(arguments.trace_id.clone().unwrap_or_default())
+            .with_delay(arguments.delay.unwrap_or_default())
+    };
+    let (mut lines, mut count) = (lines.fuse(), Count::default());
+    loop {
+        let batch: Vec<_> = lines
+            .by_ref()
+            .take(arguments.batch.get())
+            .map(draft)
+            .collect();
+        if batch.is_empty() {
+            return count;
+        }
+        for result in producer.send_batch(batch).await {
+            match result {
+                Ok(_) => count.sent += 1,
+                Err(error) => {
+                    count.failed += 1;
+                    eprintln!("probe: line {}: {error}", count.sent + count.failed);
+                }
+            }
+        }
+    }
 }
