@@ -17,7 +17,7 @@ use crate::lease::Lease;
 use crate::link::Link;
 use crate::settle::Step;
 use crate::wake::Waker;
-use crate::{RedisTransport, padding, scripts};
+use crate::{RedisTransport, errors, padding, scripts};
 
 /// Signing off is a courtesy, so a server that is down must not hold up a shutdown.
 const SIGN_OFF: Duration = Duration::from_secs(2);
@@ -87,20 +87,6 @@ impl RedisConsumer {
         }
         Ok(Vec::new())
     }
-
-    fn in_context(
-        &self,
-        doing: &str,
-        mut results: Vec<Result<Settled, Error>>,
-    ) -> Vec<Result<Settled, Error>> {
-        for error in results
-            .iter_mut()
-            .filter_map(|result| result.as_mut().err())
-        {
-            *error = error.context(format_args!("{doing} on {:?}", self.name));
-        }
-        results
-    }
 }
 
 #[async_trait]
@@ -122,12 +108,13 @@ impl Consumer for RedisConsumer {
         if batch.iter().any(|(_, action)| delays(action)) {
             self.nudge.notify_one();
         }
-        self.in_context("settling a message", results)
+        errors::in_context(results, format_args!("settling on {:?}", self.name))
     }
 
     async fn extend(&self, receipts: &[Receipt]) -> Vec<Result<Settled, Error>> {
         let leases = receipts.iter().map(Receipt::get::<Lease>);
-        self.in_context("renewing a lease", self.queue.extend(leases).await)
+        let results = self.queue.extend(leases).await;
+        errors::in_context(results, format_args!("renewing a lease on {:?}", self.name))
     }
 
     async fn stop(&self) {

@@ -1,6 +1,7 @@
 //! Sorts the client's and the server's errors by what a caller can conclude.
 
 use std::error::Error as _;
+use std::fmt::Display;
 
 use babelqueue_transport::{Error, ErrorKind};
 use redis::RedisError;
@@ -79,6 +80,20 @@ pub(crate) fn from_text(text: &str) -> Error {
         Some((_, kind, remedy)) => Error::new(*kind, format!("{text}; {remedy}")),
         None => Error::passing(text),
     }
+}
+
+/// Puts what was being done in front of each error.
+pub(crate) fn in_context<T>(
+    mut results: Vec<Result<T, Error>>,
+    doing: impl Display,
+) -> Vec<Result<T, Error>> {
+    for error in results
+        .iter_mut()
+        .filter_map(|result| result.as_mut().err())
+    {
+        *error = error.context(&doing);
+    }
+    results
 }
 
 /// Whether the server refused a command because it is at `maxmemory`.

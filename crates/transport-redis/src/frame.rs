@@ -40,6 +40,12 @@ pub(crate) fn unwrap(stored: &[u8]) -> Option<(Bytes, Headers)> {
     Some((body.into(), headers))
 }
 
+/// Whether a stored value is a JSON object with this member.
+pub(crate) fn has_member(stored: &[u8], name: &str) -> bool {
+    let json = str::from_utf8(stored).ok().map(RawJson::parse);
+    matches!(json, Some(Ok(json)) if json.get(name).is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

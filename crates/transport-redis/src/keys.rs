@@ -4,6 +4,34 @@ use babelqueue_transport::{Error, QueueName};
 
 use crate::{Compat, RedisOptions};
 
+/// The type of a key that holds messages.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    List,
+    SortedSet,
+}
+
+impl Kind {
+    pub(crate) fn count_command(self) -> &'static str {
+        match self {
+            Self::List => "LLEN",
+            Self::SortedSet => "ZCARD",
+        }
+    }
+
+    pub(crate) fn range_command(self) -> &'static str {
+        match self {
+            Self::List => "LRANGE",
+            Self::SortedSet => "ZRANGE",
+        }
+    }
+}
+
+/// The keys of `pass.lua` for a pass over `key`.
+pub(crate) fn for_passing(key: &str) -> [String; 3] {
+    ["", ":bq:pass", ":bq:edits"].map(|suffix| [key, suffix].concat())
+}
+
 /// Every key starts with the ready list's name, so one ACL pattern or one hash tag covers them all.
 /// Those with `:bq:` are private to this library.
 #[derive(Clone, Debug)]
@@ -84,6 +112,21 @@ impl Keys {
         } else {
             ".dlq"
         })
+    }
+
+    /// Every peer's name for the dead letters of this layout.
+    pub(crate) fn all_dead(&self) -> impl Iterator<Item = String> + use<> {
+        let initphp = (!self.is_laravel()).then(|| self.with(":failed"));
+        [self.with(".dlq")].into_iter().chain(initphp)
+    }
+
+    /// The key that holds every message in flight, also those of peers that take no lease.
+    pub(crate) fn in_flight(&self) -> (String, Kind) {
+        if self.is_laravel() {
+            (self.leases(), Kind::SortedSet)
+        } else {
+            (self.processing(), Kind::List)
+        }
     }
 
     /// The list of tokens that goes with `list`, in Laravel's layout.

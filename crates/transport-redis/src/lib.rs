@@ -19,6 +19,7 @@
 //! that runs on the server's clock.
 
 mod address;
+mod admin;
 mod attempts;
 mod batch;
 mod consumer;

@@ -48,7 +48,8 @@ fn last_count(stored: &[u8]) -> Option<u16> {
     Some((number >> 64) as u16)
 }
 
-/// 64 random bits. A version 4 UUID fixes a few bits of each half, but never the same ones.
+/// 64 bits that no other process draws. A version 4 UUID fixes a few bits of each half, but never the
+/// same ones.
 pub(crate) fn random() -> u64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     high ^ low

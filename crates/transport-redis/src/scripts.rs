@@ -25,6 +25,12 @@ scripts! {
     LARAVEL_RESERVE = "laravel/layout", "laravel/take", "reserve";
     LARAVEL_STAMP = "laravel/layout", "laravel/stamp";
     LARAVEL_SETTLE = "laravel/layout", "settle";
+    STATS = "admin/stats";
+    SURVEY = "admin/survey";
+    PASS_OPEN = "admin/pass", "admin/open";
+    PASS_PAGE = "admin/pass", "admin/page";
+    PASS_REMOVE = "admin/pass", "admin/remove";
+    PASS_TURN = "admin/pass", "admin/turn";
 }
 
 /// A Lua script, to keep in a `static`.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use babelqueue_transport::admin::Admin;
 use babelqueue_transport::support::forgive_outage;
 use babelqueue_transport::{
     Capabilities, ConsumeOptions, Consumer, Error, Feature, Outgoing, QueueName, Transport,
@@ -14,7 +15,7 @@ use crate::consumer::RedisConsumer;
 use crate::endpoint::Endpoint;
 use crate::keys::Keys;
 use crate::link::Link;
-use crate::{RedisOptions, address};
+use crate::{RedisOptions, address, errors};
 
 /// Queues on Redis or Valkey. Clones share one connection, on which concurrent sends are pipelined.
 #[derive(Clone)]
@@ -86,6 +87,15 @@ impl RedisTransport {
         Ok(Self(Arc::new(Shared { link, options })))
     }
 
+    /// The same transport on another connection, which opens on the runtime of its first call.
+    #[doc(hidden)]
+    pub fn with_own_connection(&self) -> Self {
+        Self(Arc::new(Shared {
+            link: self.link().sibling(),
+            options: self.options().clone(),
+        }))
+    }
+
     pub(crate) fn link(&self) -> &Link {
         &self.0.link
     }
@@ -108,14 +118,8 @@ impl Transport for RedisTransport {
         };
         let frames = self.options().frames;
         let entries = batch.iter().map(|message| self.entry(message, frames));
-        let mut results = self.store(&keys, keys.ready(), entries).await;
-        for error in results
-            .iter_mut()
-            .filter_map(|result| result.as_mut().err())
-        {
-            *error = error.context(format_args!("sending to {queue:?}"));
-        }
-        results
+        let results = self.store(&keys, keys.ready(), entries).await;
+        errors::in_context(results, format_args!("sending to {queue:?}"))
     }
 
     async fn consume(
@@ -132,6 +136,10 @@ impl Transport for RedisTransport {
         } else {
             Capabilities::all().without(Feature::Headers)
         }
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        Some(self)
     }
 }
 

@@ -1,0 +1,71 @@
+//! The operator's view: counting, reading and moving stored messages.
+
+mod cursor;
+mod diagnose;
+mod pass;
+mod positions;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use babelqueue_envelope::Envelope;
+use babelqueue_transport::admin::{Admin, Cursor, Finding, Section, Stats};
+use babelqueue_transport::{Error, Outgoing, QueueName};
+
+use self::cursor::RedisCursor;
+use crate::lease::Content;
+use crate::publish::Entry;
+use crate::{RedisTransport, scripts};
+
+#[async_trait]
+impl Admin for RedisTransport {
+    async fn stats(&self, queue: &QueueName) -> Result<Stats, Error> {
+        let keys = self.keys(queue)?;
+        let (in_flight, kind) = keys.in_flight();
+        let mut names = vec![keys.ready().to_owned(), keys.delayed(), in_flight];
+        names.extend(keys.all_dead());
+        let mut script = scripts::STATS.on(&names);
+        let (ready, delayed, in_flight, dead, now, first): (_, _, _, _, i64, Option<Vec<u8>>) =
+            (self.link().run(script.arg(kind.count_command())).await)
+                .map_err(|error| error.context(format_args!("counting {queue:?}")))?;
+        let created_at = first.and_then(|stored| {
+            let body = Content::of(stored.into()).body;
+            Envelope::decode(&body).ok()?.created_at()
+        });
+        let age = created_at.map(|millis| (now / 1000).saturating_sub(millis).max(0));
+        Ok(Stats::new(ready, dead)
+            .with_delayed(delayed)
+            .with_in_flight(in_flight)
+            .with_oldest_age(age.map(|millis| Duration::from_millis(millis.unsigned_abs()))))
+    }
+
+    async fn browse(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        _may_redeliver: bool,
+    ) -> Result<Box<dyn Cursor>, Error> {
+        Ok(Box::new(RedisCursor::open(self, queue, section).await?))
+    }
+
+    async fn store_dead(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        let keys = match self.keys(queue) {
+            Ok(keys) => keys,
+            Err(error) => return vec![Err(error); batch.len()],
+        };
+        // No worker reads this list, so a frame is safe whatever the options say.
+        let entries = batch.iter().map(|record| {
+            Ok(Entry {
+                delay: Duration::ZERO,
+                ..self.entry(record, true)?
+            })
+        });
+        let results = self.store(&keys, &keys.dead(), entries).await;
+        crate::errors::in_context(results, format_args!("storing a dead letter of {queue:?}"))
+    }
+
+    async fn diagnose(&self, queue: &QueueName) -> Result<Vec<Finding>, Error> {
+        (diagnose::run(self, queue).await)
+            .map_err(|error| error.context(format_args!("examining {queue:?}")))
+    }
+}
