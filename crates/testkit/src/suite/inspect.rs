@@ -21,6 +21,8 @@ impl Rig {
     }
 
     pub(super) async fn store_dead(&self, records: impl IntoIterator<Item = Outgoing>) {
+        // Some brokers create a queue on first use, and refuse to count one that does not exist.
+        self.reader().await.leave().await;
         let batch: Vec<_> = records.into_iter().collect();
         let count = batch.len();
         let results = promptly("store_dead", self.admin().store_dead(&self.queue, batch)).await;
