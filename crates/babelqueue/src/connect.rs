@@ -26,8 +26,8 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>, Error> {
         "redis" => Ok(Arc::new(crate::redis::RedisTransport::connect(url).await?)),
         #[cfg(feature = "amqp")]
         "amqp" => Ok(Arc::new(crate::amqp::AmqpTransport::connect(url).await?)),
-        //SQS #[cfg(feature = "sqs")]
-        //SQS "sqs" => Ok(Arc::new(crate::sqs::SqsTransport::connect(url).await?)),
+        #[cfg(feature = "sqs")]
+        "sqs" => Ok(Arc::new(crate::sqs::SqsTransport::connect(url).await?)),
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Arc::new(crate::sql::SqlTransport::connect(url).await?)),
         #[cfg(feature = "mysql")]

@@ -1,0 +1,214 @@
+//! One pass over a queue: receive everything, keep it hidden, and show what is left again at the end.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use babelqueue_transport::admin::{Cursor, Disposal, Stored};
+use babelqueue_transport::{Error, Outgoing, QueueName, Receipt};
+
+use super::hold::{HOLD, Hold};
+use crate::api::{Api, Fault, MAX_ENTRIES};
+use crate::attributes::GROUP;
+use crate::parcel::{Origin, Parcel};
+use crate::queue::Queue;
+use crate::received::Received;
+
+/// Only a long poll proves a queue empty.
+const POLL: Duration = Duration::from_secs(1);
+/// Near 120,000 in flight, SQS answers as if the queue were empty.
+const MAX_HELD: usize = 100_000;
+const PAGE_BYTES: usize = 4 * 1024 * 1024;
+
+pub(super) struct SqsCursor {
+    api: Api,
+    queue: Queue,
+    location: Arc<str>,
+    hold: Hold,
+    /// Received, and not yet on a page.
+    unread: VecDeque<Received>,
+    /// Since the epoch.
+    began_at: Duration,
+    /// How many of the messages that SQS counted at the start have yet to be seen.
+    expected: u64,
+    /// The ids of held FIFO messages that may hide others of their group.
+    blocking: HashSet<String>,
+    has_ended: bool,
+}
+
+impl SqsCursor {
+    /// `count` is `None` for a queue that does not exist.
+    pub(super) fn new(api: Api, queue: Queue, count: Option<u64>) -> Self {
+        Self {
+            hold: Hold::new(api.without_creating(), queue.clone()),
+            api,
+            location: queue.name().into(),
+            queue,
+            unread: VecDeque::new(),
+            began_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            expected: count.unwrap_or(0),
+            blocking: HashSet::new(),
+            has_ended: count.is_none(),
+        }
+    }
+
+    /// Makes one receive, and returns whether it brought anything.
+    async fn receive(&mut self) -> Result<bool, Error> {
+        if self.hold.len() >= MAX_HELD {
+            return Err(Error::unsupported(format_args!(
+                "{}: SQS cannot show more than {MAX_HELD} messages in one pass; move or delete some first",
+                self.queue
+            )));
+        }
+        let reader = self.api.without_creating();
+        let messages = reader.receive(&self.queue, MAX_ENTRIES, POLL, HOLD).await?;
+        let (brought, mut late) = (messages.len(), 0);
+        for message in messages {
+            if !self.hold.insert(message.id.clone(), message.handle.clone()) {
+                continue;
+            }
+            // The count is an estimate and our clock may be off, so either one admits a message.
+            if self.expected == 0 && message.sent_at > self.began_at {
+                late += 1;
+                continue;
+            }
+            self.expected = self.expected.saturating_sub(1);
+            if self.queue.is_fifo() && !message.is_set_apart() {
+                self.blocking.insert(message.id.clone());
+            }
+            self.unread.push_back(message);
+        }
+        self.has_ended = late > 0 && late == brought;
+        Ok(brought > 0)
+    }
+
+    fn end(&mut self) -> Result<(), Error> {
+        self.has_ended = true;
+        if self.expected == 0 || self.blocking.is_empty() {
+            return Ok(());
+        }
+        Err(Error::unsupported(format_args!(
+            "{}: about {} more messages cannot be shown, because SQS hides a FIFO group behind its first \
+             ten; move or delete those first",
+            self.queue, self.expected
+        )))
+    }
+
+    /// The message, if this pass still holds it.
+    fn held<'a>(&self, receipt: &'a Receipt) -> Result<Option<&'a Received>, Error> {
+        if !self.queue.holds_dead_letters() {
+            let queue = &self.queue;
+            return Err(Error::unsupported(format_args!(
+                "{queue}: only dead letters can be moved or deleted"
+            )));
+        }
+        let record: &Received = receipt.get()?;
+        Ok(self.hold.handle(&record.id).map(|_| record))
+    }
+
+    async fn store(
+        &self,
+        target: &QueueName,
+        moves: &[(usize, &Received, &Outgoing)],
+    ) -> Vec<Result<(), Error>> {
+        let queue = match Queue::new(target) {
+            Ok(queue) => queue,
+            Err(error) => return vec![Err(error); moves.len()],
+        };
+        let parcels = moves.iter().map(|(_, record, message)| {
+            let own_group = record.group.as_deref().filter(|_| !record.is_set_apart());
+            let origin = Origin::Replay(
+                &record.attributes,
+                record.attributes.text(GROUP).or(own_group),
+            );
+            Parcel::build(&queue, message, origin, self.api.options())
+        });
+        self.api.send(&queue, parcels.collect()).await
+    }
+}
+
+#[async_trait]
+impl Cursor for SqsCursor {
+    async fn next_page(&mut self, max: usize) -> Result<Vec<Stored>, Error> {
+        let bytes =
+            |unread: &VecDeque<Received>| unread.iter().map(|m| m.body.len()).sum::<usize>();
+        // A FIFO group shows no more until this page is disposed of, so waiting for more is in vain.
+        while !self.has_ended
+            && (self.unread.is_empty()
+                || (self.unread.len() < max
+                    && self.expected > 0
+                    && self.blocking.is_empty()
+                    && bytes(&self.unread) < PAGE_BYTES))
+        {
+            if !self.receive().await? {
+                self.end()?;
+            }
+        }
+        let page = self
+            .unread
+            .drain(..max.min(self.unread.len()))
+            .map(|message| {
+                let (body, headers) = (message.body.clone(), message.attributes.headers());
+                Stored::new(body, Arc::clone(&self.location), Receipt::new(message))
+                    .with_headers(headers)
+            });
+        Ok(page.collect())
+    }
+
+    async fn dispose(&mut self, batch: Vec<(Receipt, Disposal)>) -> Vec<Result<bool, Error>> {
+        let mut results = vec![Ok(false); batch.len()];
+        let mut moves = BTreeMap::<_, Vec<_>>::new();
+        let mut to_delete = Vec::new();
+        for (index, (receipt, disposal)) in batch.iter().enumerate() {
+            match (self.held(receipt), disposal) {
+                (Err(error), _) => results[index] = Err(error),
+                (Ok(None), _) => {}
+                (Ok(Some(record)), Disposal::Delete) => to_delete.push((index, record)),
+                (Ok(Some(record)), Disposal::Move { queue, message }) => {
+                    moves
+                        .entry(queue)
+                        .or_default()
+                        .push((index, record, message));
+                }
+            }
+        }
+        for (target, moves) in moves {
+            for (&(index, record, _), stored) in moves.iter().zip(self.store(target, &moves).await)
+            {
+                match stored {
+                    Ok(()) => to_delete.push((index, record)),
+                    Err(error) => results[index] = Err(error),
+                }
+            }
+        }
+
+        let handles: Vec<_> = to_delete
+            .iter()
+            .map(|(_, record)| self.hold.handle(&record.id).unwrap_or_default())
+            .collect();
+        let deleted = self
+            .api
+            .delete(&self.queue, handles.iter().map(String::as_str).collect())
+            .await;
+        for ((index, record), deleted) in to_delete.into_iter().zip(deleted) {
+            let was_moved = matches!(batch[index].1, Disposal::Move { .. });
+            results[index] = match deleted {
+                Ok(()) => {
+                    self.hold.remove(&record.id);
+                    self.blocking.remove(&record.id);
+                    Ok(true)
+                }
+                Err(fault) if was_moved => Err(Error::unknown_outcome(Error::from(fault))
+                    .context("the message was sent again, but its dead letter may remain")),
+                Err(Fault::StaleHandle(_)) => Ok(false),
+                Err(fault) => Err(fault.into()),
+            };
+        }
+        results
+    }
+
+    async fn finish(self: Box<Self>) -> Result<(), Error> {
+        self.hold.release().await
+    }
+}

@@ -1,0 +1,95 @@
+//! The operator's view. SQS only estimates its counts, and shows a message only by delivering it.
+
+mod cursor;
+mod diagnose;
+mod hold;
+
+use async_trait::async_trait;
+use aws_sdk_sqs::types::QueueAttributeName as Name;
+use babelqueue_transport::admin::{Admin, Cursor, Finding, Section, Stats};
+use babelqueue_transport::{Error, Outgoing, QueueName};
+
+use self::cursor::SqsCursor;
+use crate::api::{Api, Fault, QueueAttributes};
+use crate::attributes::Attributes;
+use crate::parcel::{Origin, Parcel};
+use crate::queue::Queue;
+
+#[async_trait]
+impl Admin for Api {
+    async fn stats(&self, queue: &QueueName) -> Result<Stats, Error> {
+        let (api, queue) = (self.without_creating(), Queue::new(queue)?);
+        let live = api.queue_attributes(&queue).await?;
+        let dead = if_present(&api, &queue.dead_letters()?)
+            .await?
+            .unwrap_or_default();
+        // A tool that is reading the dead letters holds them in flight.
+        let dead = number(&dead, Name::ApproximateNumberOfMessages)
+            .saturating_add(number(&dead, Name::ApproximateNumberOfMessagesNotVisible));
+        Ok(
+            Stats::new(number(&live, Name::ApproximateNumberOfMessages), dead)
+                .with_in_flight(number(&live, Name::ApproximateNumberOfMessagesNotVisible))
+                .with_delayed(number(&live, Name::ApproximateNumberOfMessagesDelayed))
+                .estimated(),
+        )
+    }
+
+    async fn browse(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        may_redeliver: bool,
+    ) -> Result<Box<dyn Cursor>, Error> {
+        let source = Queue::new(queue)?;
+        let unsupported = |cause| Err(Error::unsupported(format_args!("{source}: {cause}")));
+        let read = match section {
+            Section::Dead => source.dead_letters()?,
+            Section::Ready if may_redeliver => source.clone(),
+            Section::Ready => {
+                return unsupported(
+                    "SQS shows a waiting message only by delivering it, which counts as an attempt",
+                );
+            }
+            Section::InFlight | Section::Delayed => {
+                return unsupported("SQS cannot show messages that are in flight or delayed");
+            }
+        };
+        let reader = self.without_creating();
+        let count = match if_present(&reader, &read).await? {
+            Some(attributes) => Some(number(&attributes, Name::ApproximateNumberOfMessages)),
+            // No dead-letter queue means no dead letters, unless the name itself is wrong.
+            None => reader.url(&source).await.map(|_| None)?,
+        };
+        Ok(Box::new(SqsCursor::new(self.clone(), read, count)))
+    }
+
+    async fn store_dead(&self, queue: &QueueName, batch: Vec<Outgoing>) -> Vec<Result<(), Error>> {
+        let queue = match Queue::new(queue).and_then(|queue| queue.dead_letters()) {
+            Ok(queue) => queue,
+            Err(error) => return vec![Err(error); batch.len()],
+        };
+        let none = Attributes::default();
+        let build =
+            |record| Parcel::build(&queue, &record, Origin::Replay(&none, None), self.options());
+        let records = batch.into_iter().map(build).collect();
+        self.send(&queue, records).await
+    }
+
+    async fn diagnose(&self, queue: &QueueName) -> Result<Vec<Finding>, Error> {
+        diagnose::diagnose(self, &Queue::new(queue)?).await
+    }
+}
+
+async fn if_present(api: &Api, queue: &Queue) -> Result<Option<QueueAttributes>, Error> {
+    match api.queue_attributes(queue).await {
+        Err(Fault::NoSuchQueue(_)) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+fn number(attributes: &QueueAttributes, name: Name) -> u64 {
+    attributes
+        .get(&name)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
+}

@@ -1,0 +1,255 @@
+//! Sends, deletes and visibility changes: split to fit SQS, with a result for each entry.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_sqs::error::BuildError;
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
+    DeleteMessageBatchRequestEntry, SendMessageBatchRequestEntry,
+};
+use babelqueue_transport::{Error, ErrorKind};
+use futures_util::future::join_all;
+
+use super::{Api, Fault, seconds};
+use crate::options::MAX_BYTES;
+use crate::parcel::Parcel;
+use crate::queue::Queue;
+
+pub(crate) const MAX_ENTRIES: usize = 10;
+/// How many requests of one call are under way at once.
+const PARALLEL: usize = 16;
+
+type Results = Vec<Result<(), Fault>>;
+
+impl Api {
+    /// Sends the parcels that were built, and passes on the errors of the others.
+    pub(crate) async fn send(
+        &self,
+        queue: &Queue,
+        parcels: Vec<Result<Parcel, Error>>,
+    ) -> Vec<Result<(), Error>> {
+        let mut built = Vec::new();
+        let mut results: Vec<_> = parcels
+            .into_iter()
+            .map(|parcel| parcel.map(|parcel| built.push(parcel)))
+            .collect();
+        let parallel = if queue.is_fifo() { 1 } else { PARALLEL };
+        let sent = self.in_batches(queue, &built, parallel).await;
+        for (result, sent) in results.iter_mut().filter(|result| result.is_ok()).zip(sent) {
+            *result = sent.map_err(Error::from);
+        }
+        results
+    }
+
+    pub(crate) async fn delete(&self, queue: &Queue, handles: Vec<&str>) -> Results {
+        let entries: Vec<_> = handles.into_iter().map(Delete).collect();
+        self.in_batches(queue, &entries, PARALLEL).await
+    }
+
+    /// Hides each message for that long from now.
+    pub(crate) async fn hide(&self, queue: &Queue, changes: Vec<(&str, Duration)>) -> Results {
+        let entries: Vec<_> = changes
+            .into_iter()
+            .map(|(handle, time)| Hide(handle, time))
+            .collect();
+        self.in_batches(queue, &entries, PARALLEL).await
+    }
+
+    async fn in_batches<E: Entry>(&self, queue: &Queue, entries: &[E], parallel: usize) -> Results {
+        if entries.is_empty() {
+            return Vec::new();
+        }
+        let url = match self.url(queue).await {
+            Ok(url) => url,
+            Err(fault) => return vec![Err(fault); entries.len()],
+        };
+        let mut results = Results::with_capacity(entries.len());
+        for wave in split(entries).chunks(parallel) {
+            let requests: Vec<_> = wave
+                .iter()
+                .map(|batch| self.submit(queue, &url, batch))
+                .collect();
+            let start = results.len();
+            results.extend(join_all(requests).await.into_iter().flatten());
+
+            // Going on would cost a deadline for each wave, and on a FIFO queue overtake what failed.
+            let mut faults = results[start..]
+                .iter()
+                .filter_map(|result| result.as_ref().err());
+            if let Some(fault) = faults.find(|fault| fault.kind() != ErrorKind::Refused) {
+                let cause = Error::from(fault.clone());
+                let kind = if cause.is_permanent() {
+                    cause.kind()
+                } else {
+                    ErrorKind::Passing
+                };
+                let unsent = Error::new(kind, cause).context("not sent after an earlier failure");
+                results.resize(entries.len(), Err(Fault::Other(unsent)));
+                break;
+            }
+        }
+        results
+    }
+
+    async fn submit<E: Entry>(&self, queue: &Queue, url: &str, batch: &[E]) -> Results {
+        match E::submit(self, queue, url, batch).await {
+            Ok(reply) => (0..batch.len())
+                .map(|index| reply.result(queue, index))
+                .collect(),
+            // Nothing was done, and perhaps because of one entry. Singly, only that one fails.
+            Err(fault) if fault.kind() == ErrorKind::Refused && batch.len() > 1 => {
+                let mut results = Results::new();
+                for single in batch.chunks(1) {
+                    let reply = E::submit(self, queue, url, single).await;
+                    results.push(reply.and_then(|reply| reply.result(queue, 0)));
+                }
+                results
+            }
+            Err(fault) => vec![Err(fault); batch.len()],
+        }
+    }
+}
+
+fn split<E: Entry>(mut entries: &[E]) -> Vec<&[E]> {
+    let mut batches = Vec::new();
+    while !entries.is_empty() {
+        let mut bytes = 0;
+        let fitting = entries.iter().take(MAX_ENTRIES).take_while(|entry| {
+            bytes += entry.size();
+            bytes <= MAX_BYTES
+        });
+        let (batch, rest) = entries.split_at(fitting.count().max(1));
+        batches.push(batch);
+        entries = rest;
+    }
+    batches
+}
+
+/// An entry's id is its index in the batch.
+struct Reply {
+    done: Vec<String>,
+    failed: Vec<BatchResultErrorEntry>,
+}
+
+impl Reply {
+    fn result(&self, queue: &Queue, index: usize) -> Result<(), Fault> {
+        let id = index.to_string();
+        match self.failed.iter().find(|entry| entry.id() == id) {
+            Some(entry) => Err(Fault::of_entry(queue, entry)),
+            None if self.done.contains(&id) => Ok(()),
+            None => Err(Fault::new(
+                queue,
+                ErrorKind::UnknownOutcome,
+                "the reply does not mention this message",
+            )),
+        }
+    }
+}
+
+#[async_trait]
+trait Entry: Sized + Sync {
+    fn size(&self) -> usize {
+        0
+    }
+
+    async fn submit(api: &Api, queue: &Queue, url: &str, batch: &[Self]) -> Result<Reply, Fault>;
+}
+
+fn numbered<E, T>(
+    queue: &Queue,
+    batch: &[E],
+    build: impl Fn(String, &E) -> Result<T, BuildError>,
+) -> Result<Option<Vec<T>>, Fault> {
+    let entries = batch
+        .iter()
+        .enumerate()
+        .map(|(index, entry)| build(index.to_string(), entry));
+    let entries: Result<_, _> = entries.collect();
+    entries
+        .map(Some)
+        .map_err(|error| Fault::new(queue, ErrorKind::Refused, error))
+}
+
+#[async_trait]
+impl Entry for Parcel {
+    fn size(&self) -> usize {
+        self.bytes()
+    }
+
+    async fn submit(api: &Api, queue: &Queue, url: &str, batch: &[Self]) -> Result<Reply, Fault> {
+        let entries = numbered(queue, batch, |id, parcel| {
+            let attributes = Some(&parcel.attributes.0).filter(|all| !all.is_empty());
+            SendMessageBatchRequestEntry::builder()
+                .id(id)
+                .message_body(&parcel.body)
+                .set_message_attributes(attributes.cloned())
+                .set_delay_seconds(parcel.delay.map(seconds))
+                .set_message_group_id(parcel.group.clone())
+                .set_message_deduplication_id(parcel.deduplication_id.clone())
+                .build()
+        })?;
+        let request = api
+            .client
+            .send_message_batch()
+            .queue_url(url)
+            .set_entries(entries);
+        let reply = api.call(queue, Duration::ZERO, request.send()).await?;
+        let done = reply.successful.into_iter().map(|entry| entry.id).collect();
+        Ok(Reply {
+            done,
+            failed: reply.failed,
+        })
+    }
+}
+
+struct Delete<'a>(&'a str);
+
+#[async_trait]
+impl Entry for Delete<'_> {
+    async fn submit(api: &Api, queue: &Queue, url: &str, batch: &[Self]) -> Result<Reply, Fault> {
+        let entries = numbered(queue, batch, |id, Delete(handle)| {
+            DeleteMessageBatchRequestEntry::builder()
+                .id(id)
+                .receipt_handle(*handle)
+                .build()
+        })?;
+        let request = api
+            .client
+            .delete_message_batch()
+            .queue_url(url)
+            .set_entries(entries);
+        let reply = api.call(queue, Duration::ZERO, request.send()).await?;
+        let done = reply.successful.into_iter().map(|entry| entry.id).collect();
+        Ok(Reply {
+            done,
+            failed: reply.failed,
+        })
+    }
+}
+
+struct Hide<'a>(&'a str, Duration);
+
+#[async_trait]
+impl Entry for Hide<'_> {
+    async fn submit(api: &Api, queue: &Queue, url: &str, batch: &[Self]) -> Result<Reply, Fault> {
+        let entries = numbered(queue, batch, |id, Hide(handle, time)| {
+            ChangeMessageVisibilityBatchRequestEntry::builder()
+                .id(id)
+                .receipt_handle(*handle)
+                .visibility_timeout(seconds(*time))
+                .build()
+        })?;
+        let request = api
+            .client
+            .change_message_visibility_batch()
+            .queue_url(url)
+            .set_entries(entries);
+        let reply = api.call(queue, Duration::ZERO, request.send()).await?;
+        let done = reply.successful.into_iter().map(|entry| entry.id).collect();
+        Ok(Reply {
+            done,
+            failed: reply.failed,
+        })
+    }
+}

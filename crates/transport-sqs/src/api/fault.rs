@@ -1,0 +1,127 @@
+//! What a failed request, or a failed entry of a batch, lets a caller conclude.
+
+use std::error::Error as StdError;
+use std::io;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::types::BatchResultErrorEntry;
+use babelqueue_transport::{Error, ErrorKind};
+
+use crate::queue::Queue;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    NoSuchQueue(Error),
+    /// The receipt handle no longer holds its message.
+    StaleHandle(Error),
+    Other(Error),
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let (Fault::NoSuchQueue(error) | Fault::StaleHandle(error) | Fault::Other(error)) = fault;
+        error
+    }
+}
+
+impl Fault {
+    pub(crate) fn new(queue: &Queue, kind: ErrorKind, cause: impl std::fmt::Display) -> Self {
+        Self::Other(Error::new(kind, format_args!("{queue}: {cause}")))
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        Error::from(self.clone()).kind()
+    }
+
+    pub(super) fn of_request<E>(queue: &Queue, error: &SdkError<E>) -> Self
+    where
+        E: StdError + ProvideErrorMetadata + 'static,
+    {
+        let status = error
+            .raw_response()
+            .map(|response| response.status().as_u16());
+        let by_status = match status {
+            Some(408 | 429) => ErrorKind::Passing,
+            Some(413) => ErrorKind::Refused,
+            Some(300..500) => ErrorKind::Configuration,
+            Some(_) => ErrorKind::UnknownOutcome,
+            None if matches!(error, SdkError::ConstructionFailure(_)) => ErrorKind::Configuration,
+            None => causes(error)
+                .find_map(before_sending)
+                .unwrap_or(ErrorKind::UnknownOutcome),
+        };
+        match (error.code(), status) {
+            (Some(code), _) => Self::of_code(queue, code, error.message(), by_status),
+            (None, Some(status)) => Self::new(
+                queue,
+                by_status,
+                format_args!("the reply, with HTTP status {status}, is not one that SQS gives"),
+            ),
+            (None, None) => {
+                let causes: Vec<_> = causes(error).map(ToString::to_string).collect();
+                Self::new(queue, by_status, causes.join(": "))
+            }
+        }
+    }
+
+    pub(super) fn of_entry(queue: &Queue, entry: &BatchResultErrorEntry) -> Self {
+        let by_blame = if entry.sender_fault() {
+            ErrorKind::Refused
+        } else {
+            ErrorKind::Passing
+        };
+        Self::of_code(queue, entry.code(), entry.message(), by_blame)
+    }
+
+    fn of_code(queue: &Queue, code: &str, message: Option<&str>, otherwise: ErrorKind) -> Self {
+        let message = message.unwrap_or_default();
+        // SQS may quote a part of the request.
+        let said = format!("{queue}: {}: {:?}", code.escape_debug(), message);
+        let is_about_handle = message.contains("ReceiptHandle");
+        match code.strip_prefix("AWS.SimpleQueueService.").unwrap_or(code) {
+            "NonExistentQueue" | "QueueDoesNotExist" => {
+                Self::NoSuchQueue(Error::configuration(format_args!(
+                    "{queue} does not exist; create it, or set the option create_queues=true"
+                )))
+            }
+            "ReceiptHandleIsInvalid" | "MessageNotInflight" => {
+                Self::StaleHandle(Error::refused(said))
+            }
+            "InvalidParameterValue" if is_about_handle => Self::StaleHandle(Error::refused(said)),
+            "InvalidParameterValue"
+            | "InvalidMessageContents"
+            | "BatchRequestTooLong"
+            | "MessageAttributesInvalid" => Self::Other(Error::refused(said)),
+            "OverLimit" | "QueueDeletedRecently" | "RequestExpired" => {
+                Self::Other(Error::passing(said))
+            }
+            code if code.contains("Throttl") => Self::Other(Error::passing(said)),
+            code if code.starts_with("AccessDenied")
+                || code.starts_with("KMS")
+                || code.starts_with("Kms") =>
+            {
+                Self::Other(Error::configuration(said))
+            }
+            _ => Self::Other(Error::new(otherwise, said)),
+        }
+    }
+}
+
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// The kind of a cause which proves that the request never left.
+fn before_sending(cause: &(dyn StdError + 'static)) -> Option<ErrorKind> {
+    use CredentialsError::{CredentialsNotLoaded, InvalidConfiguration};
+    use io::ErrorKind::ConnectionRefused;
+    match cause.downcast_ref::<CredentialsError>() {
+        Some(CredentialsNotLoaded(_) | InvalidConfiguration(_)) => Some(ErrorKind::Configuration),
+        Some(_) => Some(ErrorKind::Passing),
+        None => (cause.downcast_ref::<io::Error>()?.kind() == ConnectionRefused)
+            .then_some(ErrorKind::Passing),
+    }
+}
