@@ -42,6 +42,9 @@ pub use connect::connect;
 
 #[doc(inline)]
 pub use babelqueue_envelope as envelope;
+#[cfg(feature = "ops")]
+#[doc(inline)]
+pub use babelqueue_ops as ops;
 #[doc(inline)]
 pub use babelqueue_transport as transport;
 #[cfg(feature = "amqp")]

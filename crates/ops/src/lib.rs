@@ -1,1 +1,55 @@
-//! Inspects BabelQueue queues and replays their dead letters.
+//! What the `babelqueue` command does, as library calls on any transport.
+//!
+//! An [`Operator`] counts, reads, explains, replays, saves and deletes what a broker stores. It streams,
+//! so its memory does not grow with a queue.
+//!
+//! ```
+//! use babelqueue_ops::{Filter, Operator, RedriveOptions};
+//! use babelqueue_transport::MemoryTransport;
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), babelqueue_ops::Error> {
+//! let transport = MemoryTransport::new();
+//! let operator = Operator::new(&transport)?;
+//! let orders = "orders".parse()?;
+//!
+//! for group in operator.explain(&orders, &Filter::new()).await?.groups() {
+//!     println!("{} times {:?}", group.count(), group.error());
+//! }
+//!
+//! let timeouts = Filter::new().with_error("timed out");
+//! let gently = RedriveOptions::new().with_rate(50.0).with_canary(10);
+//! let report = operator.redrive(&orders, &timeouts, &gently).await?;
+//! assert!(report.is_success());
+//! # Ok(()) }
+//! ```
+//!
+//! [`validate`] and [`send_records`] read files, and a [`Program`] makes any executable a handler.
+//! Files are read and written with blocking calls.
+
+mod archive;
+mod control;
+mod error;
+mod explain;
+mod files;
+mod filter;
+mod mask;
+mod operator;
+mod program;
+mod record;
+mod redrive;
+mod take;
+mod text;
+mod trace;
+
+pub use control::{Control, Progress, Stage};
+pub use error::Error;
+pub use explain::{Explanation, Group, Sample};
+pub use files::{FileRecord, FileRecords, Problem, Validation, send_records, validate};
+pub use filter::Filter;
+pub use operator::{Operator, Redelivery};
+pub use program::Program;
+pub use record::Record;
+pub use redrive::{CanaryReport, RedriveOptions, RedriveReport, Verdict};
+pub use take::Removal;
+pub use text::{abridged, printable, printable_json};
+pub use trace::{Gap, Trace};

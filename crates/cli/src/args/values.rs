@@ -1,0 +1,104 @@
+//! Reading the values of options.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// `90s`, `1h 30m`, `250ms`, or a number of seconds.
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // To humantime `M` is a month, and nobody who types `5M` means that.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    parsed.ok_or_else(|| "expected a duration such as 250ms, 90s, 15m or 2h".to_owned())
+}
+
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("it must be above zero".to_owned()),
+        duration => Ok(duration),
+    }
+}
+
+/// A time, in UTC unless it has an offset, or how long ago.
+pub(super) fn moment(text: &str) -> Result<SystemTime, String> {
+    let text = text.trim();
+    let in_utc = |civil: DateTime| TimeZone::UTC.to_timestamp(civil);
+    let time = || text.parse().or_else(|_| text.parse().and_then(in_utc)).ok();
+    let ago = || {
+        let earlier = SystemTime::now().checked_sub(duration(text).ok()?);
+        Some(earlier.unwrap_or(SystemTime::UNIX_EPOCH))
+    };
+    // A bare number could be seconds ago, hours ago or an epoch time.
+    let is_bare_number = text.parse::<f64>().is_ok();
+    time()
+        .map(<SystemTime as From<Timestamp>>::from)
+        .or_else(ago)
+        .filter(|_| !is_bare_number)
+        .ok_or_else(|| {
+            "expected how long ago, such as 15m or 2h, or a time such as 2026-03-01T09:30:00Z"
+                .to_owned()
+        })
+}
+
+pub(super) fn rate(text: &str) -> Result<f64, String> {
+    match text.strip_suffix("/s").unwrap_or(text).parse::<f64>() {
+        Ok(rate) if rate.is_finite() && rate > 0.0 => Ok(rate),
+        _ => Err("expected a number of messages a second, above zero".to_owned()),
+    }
+}
+
+pub(super) fn header(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("expected NAME=VALUE".to_owned()),
+    }
+}
+
+/// An unset shell variable must not pass for a value, least of all in a filter.
+pub(super) fn not_blank(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it is blank".to_owned()),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_has_units_or_is_in_seconds() {
+        for (text, millis) in [
+            ("1.5", 1500),
+            ("250ms", 250),
+            ("1m 1s", 61_000),
+            ("2M", 120_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1", "NaN", "inf", "soon"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_in_utc_unless_it_has_an_offset() {
+        let new_year = SystemTime::UNIX_EPOCH + Duration::from_secs(1_767_225_600);
+        for text in [
+            "2026-01-01",
+            "2026-01-01 00:00",
+            "2026-01-01T00:00:00.000Z",
+            "2026-01-01T03:00:00+03:00",
+        ] {
+            assert_eq!(moment(text), Ok(new_year), "{text}");
+        }
+        assert!(moment("2h").unwrap().elapsed().unwrap() >= Duration::from_secs(7200));
+        for ambiguous in ["2", "1767225600", "20260101", "01/02/2026"] {
+            assert!(moment(ambiguous).is_err(), "{ambiguous}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+use std::ffi::OsString;
+use std::time::Duration;
+
+use babelqueue::{Backoff, UnknownUrn, WorkerOptions};
+use clap::{Args, value_parser};
+
+use super::{Queues, values};
+
+pub(super) const DETAILS: &str = "\
+The program runs with no shell. It gets the message's data on standard input, and BABELQUEUE_URN,
+_ID, _TRACE_ID, _QUEUE, _ATTEMPTS, _LANG, _CREATED_AT and _REPLAY_BYPASS in its environment.
+Exit status 0 acknowledges the message. Any other fails it, and the end of the program's standard
+error becomes the dead letter's error.
+
+Examples:
+  babelqueue work -q orders --concurrency 4 --timeout 5m -- ./record-order.py
+  babelqueue work -q orders --once -- jq .order_id";
+
+#[derive(Args)]
+pub(crate) struct Work {
+    #[command(flatten)]
+    pub(crate) queues: Queues,
+    /// Handle at most one message, and exit
+    #[arg(long, conflicts_with = "max_jobs")]
+    once: bool,
+    /// How many programs run at once [default: 16]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<usize>,
+    /// How many deliveries a failing message gets [default: 3]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u64>,
+    /// The waits before retries, such as 5s,1m; the last repeats [default: doubling from 1s to 15m]
+    #[arg(long, value_name = "DURATIONS", value_delimiter = ',', value_parser = values::duration)]
+    backoff: Vec<Duration>,
+    /// Kill a program that runs longer, and count a failure
+    #[arg(long, alias = "handler-timeout", value_name = "DURATION")]
+    #[arg(value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// How long a dead worker's messages wait for another [default: 90s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    lease: Option<Duration>,
+    /// How long programs may go on after Ctrl-C or SIGTERM [default: 25s]
+    #[arg(long, alias = "drain-time", value_name = "DURATION", value_parser = values::duration)]
+    drain: Option<Duration>,
+    /// Exit when nothing is ready
+    #[arg(long)]
+    stop_when_empty: bool,
+    /// Exit after this many deliveries
+    #[arg(long, value_name = "N")]
+    max_jobs: Option<u64>,
+    /// Exit after this long
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    max_runtime: Option<Duration>,
+    /// Exit when the worker itself uses more memory
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<usize>,
+    /// Fetch no more while the messages held are this large [default: 64]
+    #[arg(long, value_name = "MIB")]
+    byte_budget: Option<usize>,
+    /// Write this as dead_letter.lang, for validators that do not know "rust"
+    #[arg(long, value_parser = values::not_blank)]
+    lang: Option<String>,
+    /// Handle only this URN; repeat it for several
+    #[arg(long, value_parser = values::not_blank)]
+    pub(crate) urn: Vec<String>,
+    /// What to do with other URNs: fail, delete, release or dead_letter
+    #[arg(long, value_name = "STRATEGY", default_value_t, requires = "urn")]
+    pub(crate) unknown_urn: UnknownUrn,
+    /// Dead-letter at once on this exit status; repeat it for several
+    #[arg(long, value_name = "STATUS", value_parser = value_parser!(i32).range(1..))]
+    pub(crate) fatal_exit: Vec<i32>,
+    /// Give the program BABELQUEUE_URL, password included
+    #[arg(long)]
+    pub(crate) pass_url: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+impl Work {
+    pub(crate) fn options(&self) -> WorkerOptions {
+        use WorkerOptions as Options;
+
+        fn set<T>(options: Options, value: Option<T>, with: fn(Options, T) -> Options) -> Options {
+            value.into_iter().fold(options, with)
+        }
+        let bytes = |mib: Option<usize>| mib.map(|mib| mib.saturating_mul(1 << 20));
+        let backoff = (!self.backoff.is_empty()).then(|| Backoff::list(self.backoff.clone()));
+        let max_jobs = if self.once { Some(1) } else { self.max_jobs };
+
+        let options = Options::default().with_stop_when_empty(self.once || self.stop_when_empty);
+        let options = set(options, self.concurrency, Options::with_concurrency);
+        let options = set(options, self.max_attempts, Options::with_max_attempts);
+        let options = set(options, backoff, Options::with_backoff);
+        let options = set(options, self.timeout, Options::with_handler_timeout);
+        let options = set(options, self.lease, Options::with_lease);
+        let options = set(options, self.drain, Options::with_drain_time);
+        let options = set(options, max_jobs, Options::with_max_jobs);
+        let options = set(options, self.max_runtime, Options::with_max_runtime);
+        let options = set(
+            options,
+            bytes(self.memory_limit),
+            Options::with_memory_limit,
+        );
+        let options = set(options, bytes(self.byte_budget), Options::with_byte_budget);
+        set(options, self.lang.clone(), Options::with_lang)
+    }
+}

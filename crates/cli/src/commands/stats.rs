@@ -1,0 +1,92 @@
+use babelqueue::QueueName;
+use babelqueue::transport::admin::Stats;
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use crate::failure::{Ending, Outcome};
+use crate::format::{UNKNOWN, age};
+use crate::output::{Output, note};
+use crate::session::Session;
+
+pub(super) const COLUMNS: [&str; 5] = ["READY", "IN FLIGHT", "DELAYED", "DEAD", "OLDEST"];
+
+pub(super) async fn run(session: &Session, queues: &[QueueName], out: &mut Output) -> Outcome {
+    let operator = session.operator()?;
+    let mut all = Vec::new();
+    for queue in queues {
+        all.push((queue, operator.stats(queue).await?));
+    }
+    if out.is_json {
+        for (queue, stats) in &all {
+            out.json(&json(queue, stats));
+        }
+        return Ok(Ending::Clean);
+    }
+    let table = Table::new(queues);
+    out.heading(table.row("QUEUE", &COLUMNS));
+    for (queue, stats) in &all {
+        out.line(table.row(queue.as_str(), &cells(stats)));
+    }
+    out.flush();
+    if all.iter().any(|(_, stats)| stats.is_estimate()) {
+        note("~ marks the broker's estimates, which can be a minute behind");
+    }
+    let is_blind = |stats: &Stats| {
+        let has_no_age = stats.ready() > 0 && stats.oldest_age().is_none();
+        has_no_age || stats.in_flight().is_none() || stats.delayed().is_none()
+    };
+    if all.iter().any(|(_, stats)| is_blind(stats)) {
+        note("- marks what the broker cannot tell");
+    }
+    Ok(Ending::Clean)
+}
+
+/// Lines that start with a queue's name.
+pub(super) struct Table {
+    name_width: usize,
+}
+
+impl Table {
+    pub(super) fn new(queues: &[QueueName]) -> Self {
+        let widths = queues.iter().map(|queue| queue.as_str().chars().count());
+        Self {
+            name_width: widths.fold("QUEUE".len(), usize::max),
+        }
+    }
+
+    pub(super) fn row(&self, name: &str, cells: &[impl AsRef<str>]) -> String {
+        let start = format!("{name:<width$}", width = self.name_width);
+        let cells = cells.iter().map(AsRef::as_ref);
+        cells.fold(start, |row, cell| format!("{row} {cell:>10}"))
+    }
+}
+
+pub(super) fn cells(stats: &Stats) -> [String; 5] {
+    let about = if stats.is_estimate() { "~" } else { "" };
+    let count = |count: Option<u64>| count.map(|count| format!("{about}{}", HumanCount(count)));
+    let oldest = match stats.ready() {
+        0 => Some(String::new()),
+        _ => stats.oldest_age().map(age),
+    };
+    [
+        count(Some(stats.ready())),
+        count(stats.in_flight()),
+        count(stats.delayed()),
+        count(Some(stats.dead())),
+        oldest,
+    ]
+    .map(|cell| cell.unwrap_or_else(|| UNKNOWN.to_owned()))
+}
+
+pub(super) fn json(queue: &QueueName, stats: &Stats) -> Value {
+    let millis = |age: std::time::Duration| u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
+    json!({
+        "queue": queue.as_str(),
+        "ready": stats.ready(),
+        "in_flight": stats.in_flight(),
+        "delayed": stats.delayed(),
+        "dead": stats.dead(),
+        "oldest_age_ms": stats.oldest_age().map(millis),
+        "estimated": stats.is_estimate(),
+    })
+}

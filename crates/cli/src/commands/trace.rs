@@ -1,0 +1,24 @@
+use super::peek::remedy;
+use crate::args::Trace;
+use crate::failure::{Ending, Outcome};
+use crate::format;
+use crate::output::{Output, note};
+use crate::session::Session;
+
+pub(super) async fn run(session: &Session, args: &Trace, out: &mut Output) -> Outcome {
+    let (operator, redelivery) = (session.operator()?, args.consent.redelivery());
+    let search = operator.trace(&args.queues.names, &args.id, redelivery);
+    let trace = session.with_progress(search).await?;
+    for record in trace.records() {
+        format::record(out, record);
+    }
+    out.flush();
+    for gap in trace.gaps() {
+        let remedy = remedy(gap.section(), redelivery);
+        note(format_args!("not searched: {}{remedy}", gap.cause()));
+    }
+    if trace.records().is_empty() && !out.is_json {
+        note("no message of this trace was found; acknowledged messages are not stored");
+    }
+    Ok(Ending::Clean)
+}

@@ -1,0 +1,77 @@
+//! Times, counts and messages as people read them.
+
+use std::time::Duration;
+
+use babelqueue::envelope::RecordForm;
+use babelqueue::ops::{Record, abridged};
+use indicatif::HumanCount;
+use jiff::Timestamp;
+
+use crate::output::Output;
+
+/// Stands for what is not known.
+pub(crate) const UNKNOWN: &str = "-";
+/// The most of one field that is shown. `--json` has it all.
+const FIELD_CHARS: usize = 400;
+
+/// In UTC, and in a form that `--since` takes.
+pub(crate) fn time(epoch_ms: Option<i64>) -> String {
+    match epoch_ms.map(Timestamp::from_millisecond) {
+        Some(Ok(time)) => format!("{time:.3}"),
+        _ => UNKNOWN.to_owned(),
+    }
+}
+
+/// In its two largest units.
+pub(crate) fn age(age: Duration) -> String {
+    let seconds = age.as_secs();
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match (days, hours, minutes) {
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, _) => format!("{minutes}m {}s", seconds % 60),
+        (0, ..) => format!("{hours}h {}m", minutes % 60),
+        _ => format!("{days}d {}h", hours % 24),
+    }
+}
+
+/// `1 dead letter`, `1,200 dead letters`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", HumanCount(count))
+}
+
+pub(crate) fn record(out: &mut Output, record: &Record) {
+    if out.is_json {
+        return out.json(record);
+    }
+    let short = |text: Option<&str>| abridged(text.unwrap_or(UNKNOWN), FIELD_CHARS).into_owned();
+    out.heading(format_args!(
+        "{}  {}  {} in {}",
+        time(record.created_at()),
+        short(record.urn()),
+        record.state().replace('_', " "),
+        record.location(),
+    ));
+    if record.urn().is_some() || record.id().is_some() {
+        let attempts = counted(record.attempts().unwrap_or(0), "failed attempt");
+        let (id, lang) = (short(record.id()), short(record.lang()));
+        out.field("id", format_args!("{id}  (from {lang}, {attempts})"));
+        out.field("trace", short(record.trace_id()));
+    }
+    if record.dead_letter().is_some() {
+        let (when, reason) = (time(record.failed_at()), short(record.reason()));
+        out.field("died", format_args!("{when}  {reason}"));
+    }
+    if record.error().is_some() {
+        out.field("error", short(record.error()));
+    }
+    for (name, value) in record.headers().iter() {
+        out.field("header", short(Some(&format!("{name}: {value}"))));
+    }
+    let content = short(Some(&record.content()));
+    match record.form() {
+        RecordForm::BodyLost => out.field("poison", "the worker did not keep the body"),
+        _ if record.is_poison() => out.field("poison", content),
+        _ => out.field("data", content),
+    }
+}

@@ -1,1 +1,0 @@
-//! The babelqueue command line.

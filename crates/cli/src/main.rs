@@ -1,0 +1,62 @@
+//! The `babelqueue` command: arguments and display. The work is done by `babelqueue::ops`.
+
+mod args;
+mod commands;
+mod failure;
+mod format;
+mod input;
+mod output;
+mod session;
+mod signals;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::args::{Cli, Command};
+use crate::failure::{Ending, Outcome};
+
+fn main() -> ExitCode {
+    let cli = match args::parse() {
+        Ok(cli) => cli,
+        Err(status) => return status,
+    };
+    start_logging(&cli);
+    match run(cli) {
+        Ok(Ending::Clean) => ExitCode::SUCCESS,
+        Ok(Ending::Finding) => ExitCode::FAILURE,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(cli: Cli) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(commands::run(cli));
+    // This drops the handlers that `work` cancelled, which kills their programs.
+    runtime.shutdown_timeout(Duration::from_secs(5));
+    outcome
+}
+
+/// Only BabelQueue's own lines: a client library's may show a password or a message's raw text.
+fn start_logging(cli: &Cli) {
+    let level = match cli.command {
+        Command::Top(_) => LevelFilter::OFF,
+        _ if cli.verbose => LevelFilter::DEBUG,
+        Command::Work(_) => LevelFilter::INFO,
+        _ => LevelFilter::OFF,
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(console::colors_enabled_stderr())
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("babelqueue", level))
+        .init();
+}

@@ -1,0 +1,91 @@
+//! The one way out to the terminal. Everything that passes here is made printable.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Stdout, Write};
+use std::ops::ControlFlow;
+
+use babelqueue::ops::{printable, printable_json};
+use console::{Style, style};
+use serde::Serialize;
+
+/// Standard output. After a failed write it takes no more, so that a command still ends in good order.
+pub(crate) struct Output {
+    stdout: BufWriter<Stdout>,
+    failure: Option<io::Error>,
+    pub(crate) is_json: bool,
+}
+
+impl Output {
+    pub(crate) fn new(is_json: bool) -> Self {
+        Self {
+            stdout: BufWriter::new(io::stdout()),
+            failure: None,
+            is_json,
+        }
+    }
+
+    pub(crate) fn line(&mut self, text: impl Display) {
+        self.styled(&Style::new(), text);
+    }
+
+    pub(crate) fn heading(&mut self, text: impl Display) {
+        self.styled(&Style::new().bold(), text);
+    }
+
+    pub(crate) fn alarm(&mut self, text: impl Display) {
+        self.styled(&Style::new().red().bold(), text);
+    }
+
+    /// An indented line with a label.
+    pub(crate) fn field(&mut self, label: &str, value: impl Display) {
+        self.line(format_args!("    {label:<8} {value}"));
+    }
+
+    pub(crate) fn json(&mut self, value: &impl Serialize) {
+        self.write(|out| writeln!(out, "{}", printable_json(&serde_json::to_string(value)?)));
+    }
+
+    /// Text of the program's own.
+    pub(crate) fn verbatim(&mut self, bytes: &[u8]) {
+        self.write(|out| out.write_all(bytes));
+    }
+
+    pub(crate) fn flush(&mut self) {
+        self.write(Write::flush);
+    }
+
+    /// Breaks once nobody is reading.
+    pub(crate) fn flow(&self) -> ControlFlow<()> {
+        match self.failure {
+            None => ControlFlow::Continue(()),
+            Some(_) => ControlFlow::Break(()),
+        }
+    }
+
+    /// A reader that left, as `head` does, is no error. A full disk is.
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.flush();
+        match self.failure {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(io::Error::other(format!("standard output: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn styled(&mut self, style: &Style, text: impl Display) {
+        self.write(|out| writeln!(out, "{}", style.apply_to(printable(&text.to_string()))));
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
+        if self.failure.is_none() {
+            self.failure = write(&mut self.stdout).err();
+        }
+    }
+}
+
+/// A remark on standard error, where it does not disturb a pipe.
+pub(crate) fn note(text: impl Display) {
+    let label = style("note:").for_stderr().yellow().bold();
+    _ = writeln!(io::stderr(), "{label} {}", printable(&text.to_string()));
+}

@@ -1,0 +1,57 @@
+use std::io;
+
+use crate::Problem;
+
+/// Why an operation failed. Its text may quote a message: see [`printable`](crate::printable).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The broker failed, or cannot do this.
+    #[error(transparent)]
+    Transport(#[from] babelqueue_transport::Error),
+    /// A file could not be read or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A file's content is wrong.
+    #[error(transparent)]
+    Input(#[from] Problem),
+    /// An option is out of range.
+    #[error("{0}")]
+    Options(String),
+    /// [`Control::stop`](crate::Control::stop) was called.
+    #[error("interrupted")]
+    Stopped,
+    /// The operation had already changed something when it failed.
+    #[error("stopped after {done} {verb}: {cause}")]
+    Unfinished {
+        /// How many messages it is known to have dealt with.
+        done: u64,
+        /// What it did to them, such as `replayed`.
+        verb: &'static str,
+        /// What stopped it.
+        cause: Box<Error>,
+    },
+}
+
+impl Error {
+    /// Records what was done before the error, so that nobody takes it for a failure with no effect.
+    pub(crate) fn after(self, done: u64, verb: &'static str) -> Self {
+        if done == 0 {
+            return self;
+        }
+        let cause = Box::new(self);
+        Self::Unfinished { done, verb, cause }
+    }
+
+    /// The broker's own words, if this says that it cannot do something.
+    pub(crate) fn unsupported(&self) -> Option<String> {
+        match self {
+            Self::Transport(error)
+                if error.kind() == babelqueue_transport::ErrorKind::Unsupported =>
+            {
+                Some(error.to_string())
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Files of JSON records, as people save them.
+
+mod batch;
+mod problem;
+mod records;
+mod send;
+mod source;
+mod validate;
+
+pub(crate) use batch::count_stored;
+pub(crate) use problem::Position;
+pub use problem::Problem;
+pub use records::{FileRecord, FileRecords};
+pub use send::send_records;
+pub use validate::{Validation, validate};

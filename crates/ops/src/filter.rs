@@ -1,0 +1,90 @@
+use std::collections::HashSet;
+use std::time::SystemTime;
+
+use crate::Record;
+use crate::mask::mask;
+
+/// Selects dead letters. A record must meet every kind of condition, and any one value of each kind.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Filter {
+    urns: HashSet<String>,
+    reasons: HashSet<String>,
+    ids: HashSet<String>,
+    errors: Vec<String>,
+    since: Option<i64>,
+    limit: Option<u64>,
+}
+
+impl Filter {
+    /// Selects everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Selects exactly this URN.
+    pub fn with_urn(mut self, urn: impl Into<String>) -> Self {
+        self.urns.insert(urn.into());
+        self
+    }
+
+    /// Selects exactly this `dead_letter.reason`.
+    pub fn with_reason(mut self, reason: impl Into<String>) -> Self {
+        self.reasons.insert(reason.into());
+        self
+    }
+
+    /// Selects exactly this `meta.id`.
+    pub fn with_id(mut self, id: impl Into<String>) -> Self {
+        self.ids.insert(id.into());
+        self
+    }
+
+    /// Selects errors that contain this text, as they are or as an [`Explanation`](crate::Explanation)
+    /// masks them. Case matters.
+    pub fn with_error(mut self, text: impl Into<String>) -> Self {
+        self.errors.push(text.into());
+        self
+    }
+
+    /// Selects what failed at this time or later. A record with no such time goes by its creation.
+    pub fn with_since(self, time: SystemTime) -> Self {
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
+        let millis = since_epoch.unwrap_or_default().as_millis();
+        Self {
+            since: Some(millis.try_into().unwrap_or(i64::MAX)),
+            ..self
+        }
+    }
+
+    /// Ends after this many. For a redrive, poison does not count.
+    pub fn with_limit(self, limit: u64) -> Self {
+        Self {
+            limit: Some(limit),
+            ..self
+        }
+    }
+
+    /// Whether a record meets the conditions, whatever the limit.
+    pub fn matches(&self, record: &Record) -> bool {
+        let among = |wanted: &HashSet<String>, value: Option<&str>| {
+            wanted.is_empty() || value.is_some_and(|value| wanted.contains(value))
+        };
+        let time = record.failed_at().or(record.created_at());
+        among(&self.urns, record.urn())
+            && among(&self.reasons, record.reason())
+            && among(&self.ids, record.id())
+            && self.since.is_none_or(|since| time >= Some(since))
+            && (self.errors.is_empty() || record.error().is_some_and(|e| self.matches_error(e)))
+    }
+
+    fn matches_error(&self, error: &str) -> bool {
+        self.errors
+            .iter()
+            .any(|text| error.contains(text) || (text.contains('#') && mask(error).contains(text)))
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.limit.unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,205 @@
+//! The entry point, and the operations that only read.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::ops::ControlFlow;
+
+use babelqueue_transport::admin::{Admin, Cursor, Finding, Section, Stats};
+use babelqueue_transport::{QueueName, Transport};
+
+use crate::{Control, Error, Filter, Record, Stage};
+
+/// How many records are asked for at once. A cursor also bounds a page's bytes.
+pub(crate) const PAGE: u64 = 500;
+
+/// Works on a broker's queues, whatever language their workers are in.
+///
+/// A queue is always named by its own name, also for its dead letters, which are read under every peer's
+/// name. A pass ends at the record that was last when it began.
+#[derive(Clone)]
+pub struct Operator<'a> {
+    pub(crate) transport: &'a dyn Transport,
+    pub(crate) admin: &'a dyn Admin,
+    pub(crate) control: Control,
+}
+
+/// Whether a read may cost waiting messages an attempt, on a broker that shows them only by delivering
+/// them, as RabbitMQ and SQS do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Redelivery {
+    /// Such a read is refused.
+    #[default]
+    Forbidden,
+    /// It goes ahead.
+    Allowed,
+}
+
+impl<'a> Operator<'a> {
+    /// An operator that has not yet touched the broker.
+    ///
+    /// # Errors
+    /// When the transport has no [`Admin`].
+    pub fn new(transport: &'a dyn Transport) -> Result<Self, Error> {
+        let admin = transport.admin().ok_or_else(|| {
+            babelqueue_transport::Error::unsupported("this transport cannot show what it stores")
+        })?;
+        Ok(Self {
+            transport,
+            admin,
+            control: Control::new(),
+        })
+    }
+
+    /// Lets `control` watch and stop its operations.
+    #[must_use]
+    pub fn with_control(self, control: Control) -> Self {
+        Self { control, ..self }
+    }
+
+    /// Counts a queue's messages.
+    ///
+    /// # Errors
+    /// When the broker fails.
+    pub async fn stats(&self, queue: &QueueName) -> Result<Stats, Error> {
+        Ok(self.admin.stats(queue).await?)
+    }
+
+    /// Looks for what silently breaks a mixed fleet, and returns the gravest first.
+    ///
+    /// # Errors
+    /// When the broker fails.
+    pub async fn doctor(&self, queue: &QueueName) -> Result<Vec<Finding>, Error> {
+        let mut findings = self.admin.diagnose(queue).await?;
+        findings.sort_by_key(|finding| Reverse(finding.severity()));
+        Ok(findings)
+    }
+
+    /// Whether the broker shows a message only by delivering it. Waiting messages then need
+    /// [`Redelivery::Allowed`], and dead letters are hidden from others while they are read.
+    ///
+    /// # Errors
+    /// When the broker fails.
+    pub async fn reads_by_delivery(&self, queue: &QueueName) -> Result<bool, Error> {
+        match self
+            .open(queue, Section::Ready, Redelivery::Forbidden)
+            .await
+        {
+            Ok(cursor) => finish(cursor, Ok(false)).await,
+            Err(error) if error.unsupported().is_some() => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Shows `visit` the first `limit` messages of a section, and returns how many it showed. They are
+    /// neither consumed nor reordered.
+    ///
+    /// # Errors
+    /// When the broker fails, or cannot show that section.
+    pub async fn peek(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        limit: u64,
+        redelivery: Redelivery,
+        visit: impl FnMut(Record) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        self.scan(queue, section, redelivery, limit, visit).await
+    }
+
+    /// Shows `visit` the selected dead letters, and returns how many it showed.
+    ///
+    /// # Errors
+    /// When the broker fails.
+    pub async fn list(
+        &self,
+        queue: &QueueName,
+        filter: &Filter,
+        mut visit: impl FnMut(Record) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        let mut shown = 0;
+        let select = |record| {
+            if shown < filter.limit() && filter.matches(&record) {
+                shown += 1;
+                visit(record)?;
+            }
+            if shown < filter.limit() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        self.scan(
+            queue,
+            Section::Dead,
+            Redelivery::Forbidden,
+            u64::MAX,
+            select,
+        )
+        .await?;
+        Ok(shown)
+    }
+
+    /// One pass. It asks for no more than `limit`, since a message that is fetched may lose an attempt.
+    pub(crate) async fn scan(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        redelivery: Redelivery,
+        limit: u64,
+        mut visit: impl FnMut(Record) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        let mut cursor = self.open(queue, section, redelivery).await?;
+        let pass = async {
+            let mut seen = 0;
+            while seen < limit {
+                self.control.check()?;
+                let page = cursor.next_page(PAGE.min(limit - seen) as usize).await?;
+                if page.is_empty() {
+                    break;
+                }
+                for stored in page {
+                    seen += 1;
+                    if visit(Record::read(queue, section, stored)).is_break() {
+                        return Ok(seen);
+                    }
+                }
+                if self.control.progress().stage() == Stage::Reading {
+                    self.control.report(Stage::Reading, seen, None);
+                }
+            }
+            Ok(seen)
+        };
+        let result = pass.await;
+        finish(cursor, result).await
+    }
+
+    pub(crate) async fn open(
+        &self,
+        queue: &QueueName,
+        section: Section,
+        redelivery: Redelivery,
+    ) -> Result<Box<dyn Cursor>, Error> {
+        let may_redeliver = redelivery == Redelivery::Allowed;
+        Ok(self.admin.browse(queue, section, may_redeliver).await?)
+    }
+}
+
+/// Ends a pass however it went, so that the broker shows at once whatever the cursor held.
+pub(crate) async fn finish<T>(
+    cursor: Box<dyn Cursor>,
+    result: Result<T, Error>,
+) -> Result<T, Error> {
+    let finished = cursor.finish().await;
+    let value = result?;
+    finished?;
+    Ok(value)
+}
+
+impl fmt::Debug for Operator<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operator")
+            .field("transport", &self.transport)
+            .finish_non_exhaustive()
+    }
+}
