@@ -7,7 +7,8 @@ use crate::{Handler, HandlerError, HandlerResult, Message};
 
 /// Code around every handler. It runs only for messages whose URN has one.
 ///
-/// A timeout or the end of a drain drops the call, so clean up in a `Drop`.
+/// A handler timeout comes back from `next` as an error. The end of a drain drops the call, so clean
+/// up in a `Drop`.
 #[async_trait]
 pub trait Middleware: Send + Sync + 'static {
     /// Handles the message, usually by way of `next.run(message)`.

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use babelqueue_envelope::{DeadLetter, Envelope};
 use babelqueue_producer::in_trace;
-use babelqueue_routing::{
-    BindingError, Dispatcher, Ending, HandlerError, Incoming, Lease, Message, Outcome,
-};
+use babelqueue_routing::{BindingError, Dispatcher, Ending, Incoming, Lease, Message, Outcome};
 use babelqueue_transport::{Action, Capabilities, Delivery, QueueName};
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -116,18 +114,7 @@ impl Executor {
             Err(cause) => return self.poison(&body, &cause),
         };
         let started = Instant::now();
-        let running = in_trace(message.trace_id(), self.dispatcher.run(message.clone()));
-        let outcome = match self.options.handler_timeout {
-            None => running.await,
-            // Boxed so that the task of a worker with no timeout stays small.
-            Some(limit) => Box::pin(tokio::time::timeout(limit, running))
-                .await
-                .unwrap_or_else(|_| {
-                    let timeout =
-                        HandlerError::from(format!("the handler timed out after {limit:?}"));
-                    Outcome::Failed(timeout.with_exception("Timeout"))
-                }),
-        };
+        let outcome = in_trace(message.trace_id(), self.dispatcher.run(message.clone())).await;
         let mut verdict = self.conclude(&message, &outcome);
         match outcome {
             Outcome::Handled | Outcome::Failed(_) => {

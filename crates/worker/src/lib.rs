@@ -27,6 +27,7 @@ mod queues;
 mod record;
 mod report;
 mod shutdown;
+mod timeout;
 mod worker;
 
 pub use backoff::Backoff;

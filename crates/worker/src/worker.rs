@@ -10,6 +10,7 @@ use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
 use crate::engine::Engine;
+use crate::timeout::Timeout;
 use crate::{Queues, Report, WorkerError, WorkerOptions, shutdown};
 
 /// Consumes queues, runs their handlers, and settles each message as its outcome demands.
@@ -31,6 +32,10 @@ impl Worker {
         dispatcher: Dispatcher,
         options: WorkerOptions,
     ) -> Self {
+        let dispatcher = match options.handler_timeout {
+            Some(limit) => dispatcher.layer(Timeout(limit)),
+            None => dispatcher,
+        };
         Self {
             transport: Arc::new(transport),
             dispatcher: Arc::new(dispatcher),
