@@ -4,6 +4,7 @@
 //! process that waits for the end of its standard input, which comes when this process is gone.
 
 use std::fs::Permissions;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
@@ -16,12 +17,13 @@ use tempfile::TempDir;
 use crate::wait_until;
 
 /// A shell, in a process group of its own, that runs `script` once this process has ended.
+/// Whatever was written to it until then is in `$input`.
 fn undertaker(script: &str) -> Command {
     let mut command = Command::new("sh");
     command
         .args([
             "-c",
-            &format!("trap '' HUP TERM; read -r _; {script}"),
+            &format!("trap '' HUP TERM; input=$(cat); {script}"),
             "sh",
         ])
         .stdin(Stdio::piped())
@@ -46,7 +48,8 @@ pub struct Process {
 impl Process {
     /// Starts `command`, with whatever standard streams it was given.
     pub fn spawn(command: &mut Command) -> Self {
-        let undertaker = undertaker("kill -TERM 0; sleep 1; kill -KILL 0").spawn();
+        let undertaker =
+            undertaker("kill -s TERM -- $input 0; sleep 1; kill -s KILL -- $input 0").spawn();
         let undertaker = undertaker.expect("sh starts");
         let child = command.process_group(pid(&undertaker).as_raw()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
@@ -54,6 +57,12 @@ impl Process {
             child: Mutex::new(child),
             undertaker,
         }
+    }
+
+    /// Extends the guard to the process group of a child that calls `setsid`.
+    pub(crate) fn guard_own_group(&self) {
+        let mut input = self.undertaker.stdin.as_ref().expect("piped stdin");
+        writeln!(input, "-{}", self.id()).expect("sh is reading");
     }
 
     /// The child's process id.
@@ -103,7 +112,12 @@ impl Process {
     pub fn kill(&self) {
         // The only possible failure is that they are all gone already.
         let _ = killpg(pid(&self.undertaker), Signal::SIGKILL);
-        let _ = self.child.lock().unwrap().wait();
+        let mut child = self.child.lock().unwrap();
+        // Until the child is reaped, a group with its id can only be its own.
+        if let Ok(None) = child.try_wait() {
+            let _ = killpg(pid(&child), Signal::SIGKILL);
+        }
+        let _ = child.wait();
     }
 
     /// How the child ended, or `None` while it runs.

@@ -109,8 +109,12 @@ impl RabbitMq {
 
 /// A RabbitMQ program that reads and writes only in `dir`, and sees no other node.
 fn node_command(name: &str, dir: &Path, epmd_port: u16) -> Command {
-    let mut command = program(name);
+    // Erlang yields the processor so often that a busy machine starves it. Linux shares time among
+    // sessions first, so a session of its own makes it start several times sooner there.
+    let mut command = program("setsid");
     command
+        .arg("--wait")
+        .arg(program(name).get_program())
         .env("HOME", dir)
         .env("LC_ALL", "C.UTF-8")
         .env("ERL_FLAGS", ERL_FLAGS)

@@ -71,6 +71,7 @@ impl Server {
                 .stdout(log.try_clone().expect("a log file"))
                 .stderr(log),
         );
+        process.guard_own_group();
         let deadline = Instant::now() + PATIENCE;
         while !self.log().contains(recipe.ready_line) {
             assert!(

@@ -15,8 +15,13 @@ fn connect(port: u16) -> std::io::Result<TcpStream> {
 fn servers_and_their_files_vanish_when_the_test_process_is_killed() {
     const NAME: &str = "servers_and_their_files_vanish_when_the_test_process_is_killed";
     if std::env::var_os("HARNESS_VICTIM").is_some() {
-        let (redis, dir) = (Redis::start(), temp_dir());
-        eprintln!("{} {}", redis.port(), dir.path().display());
+        let (redis, rabbitmq, dir) = (Redis::start(), RabbitMq::shared(), temp_dir());
+        eprintln!(
+            "{} {} {}",
+            redis.port(),
+            rabbitmq.port(),
+            dir.path().display()
+        );
         std::thread::sleep(PATIENCE);
         return;
     }
@@ -32,13 +37,18 @@ fn servers_and_their_files_vanish_when_the_test_process_is_killed() {
         .next()
         .unwrap()
         .unwrap();
-    let (port, dir) = line.split_once(' ').unwrap();
-    let port = port.parse().unwrap();
-    connect(port).unwrap();
+    let words: Vec<_> = line.splitn(3, ' ').collect();
+    let (ports, dir) = (
+        [words[0], words[1]].map(|port| port.parse().unwrap()),
+        words[2],
+    );
+    assert!(ports.iter().all(|port| connect(*port).is_ok()));
 
     victim.kill();
 
-    wait_until("Redis is gone", || connect(port).is_err());
+    wait_until("the servers are gone", || {
+        ports.iter().all(|port| connect(*port).is_err())
+    });
     wait_until("the files are gone", || !std::fs::exists(dir).unwrap());
 }
 
