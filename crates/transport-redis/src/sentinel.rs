@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use babelqueue_transport::Error;
-use futures_util::future::select_ok;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::aio::MultiplexedConnection;
 use redis::{Client, ConnectionAddr, RedisConnectionInfo};
 use tokio::time::{sleep, timeout};
@@ -90,23 +90,31 @@ impl Sentinels {
 
     /// Asks all sentinels at once, so that a silent one costs nothing.
     async fn first_answer(&self) -> Result<Answer, Error> {
-        let questions = self.clients.iter().map(|sentinel| {
-            Box::pin(async move {
-                let answer = async {
-                    let mut connection = connect(sentinel, &Retired::default())
-                        .await
-                        .map_err(|error| errors::while_connecting(&error))?;
-                    Ok(Answer {
-                        address: self.ask(&mut connection).await?,
-                        sentinel: sentinel.clone(),
-                        connection,
-                    })
-                };
-                let at = sentinel.get_connection_info().addr();
-                (answer.await).map_err(|error: Error| error.context(format!("Sentinel at {at}")))
-            })
-        });
-        Ok(select_ok(questions).await?.0)
+        let questions = self.clients.iter().map(|sentinel| self.answer_of(sentinel));
+        let mut answers: FuturesUnordered<_> = questions.collect();
+        let mut failure = Error::passing("no sentinel answered");
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(answer) => return Ok(answer),
+                // A sentinel that is down must not hide another's refusal.
+                Err(_) if failure.is_permanent() => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn answer_of(&self, sentinel: &Client) -> Result<Answer, Error> {
+        let at = sentinel.get_connection_info().addr();
+        let in_context = |error: Error| error.context(format_args!("Sentinel at {at}"));
+        let mut connection = connect(sentinel, &Retired::default())
+            .await
+            .map_err(|error| in_context(errors::while_connecting(&error)))?;
+        Ok(Answer {
+            address: self.ask(&mut connection).await.map_err(in_context)?,
+            sentinel: sentinel.clone(),
+            connection,
+        })
     }
 
     async fn ask(&self, connection: &mut MultiplexedConnection) -> Result<Address, Error> {

@@ -115,6 +115,10 @@ impl RedisCursor {
             Ok(target) => target,
             Err(error) => return fail(&removals, &error, results),
         };
+        let Some(pass) = self.passes.last_mut() else {
+            return;
+        };
+        removals.retain(|(_, removal)| pass.holds(removal.index));
         let cluster = self.transport.link().endpoint().is_cluster();
         if cluster && target.hash_tag() != self.keys.hash_tag() {
             // No script can reach both slots, so the copies are stored first and on their own.
@@ -128,9 +132,6 @@ impl RedisCursor {
             });
             target = self.keys.clone();
         }
-        let Some(pass) = self.passes.last_mut() else {
-            return;
-        };
         let mut more_keys = target.for_storing(target.ready());
         more_keys.extend(self.keys.notify(pass.name()));
         let size = |(_, removal): &Slotted| {

@@ -72,6 +72,11 @@ impl Pass {
         &self.page
     }
 
+    /// Whether a record of the latest page was still there when this pass last heard from the server.
+    pub(super) fn holds(&self, index: usize) -> bool {
+        self.positions.of(index).is_some()
+    }
+
     /// Reads the next page, which is empty at the end.
     pub(super) async fn read(&mut self, link: &Link, max: usize) -> Result<(), Error> {
         self.page.clear();

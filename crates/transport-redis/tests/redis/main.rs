@@ -1,0 +1,15 @@
+//! The Redis transport against real servers.
+
+mod cluster;
+mod connecting;
+mod crashes;
+mod dead_letters;
+mod doctor;
+mod failover;
+mod faults;
+mod initphp;
+mod laravel;
+mod layout;
+mod servers;
+mod suite;
+mod support;
