@@ -1,1 +1,66 @@
 //! Optional layers around BabelQueue handlers and producers.
+//!
+//! Each module is behind the cargo feature of the same name, and none is on by default.
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `tracing` | OpenTelemetry spans that continue a trace across languages |
+//! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
+//! | `health` | Live and ready, for a Kubernetes probe |
+//! | `idempotency` | One run for each message id |
+//! | `schemas` | Payloads checked against `registry.json` |
+//! | `encryption` | AES-GCM for the fields that a schema marks as sensitive |
+//! | `flow` | Concurrency caps, rate limits and circuit breakers for each URN |
+//! | `blocking` | Handlers that may block their thread |
+//!
+//! `redis`, `sqlite`, `mysql` and `postgres` add those stores to the modules that have them.
+//!
+//! On a dispatcher, add layers in this order: tracing, encryption, schemas, idempotency, flow control.
+//! On a producer: tracing, schemas, encryption. Schemas then see cleartext on both sides.
+
+#[cfg(feature = "blocking")]
+pub mod blocking;
+#[cfg(feature = "encryption")]
+pub mod encryption;
+#[cfg(feature = "flow")]
+pub mod flow;
+#[cfg(feature = "health")]
+pub mod health;
+#[cfg(feature = "idempotency")]
+pub mod idempotency;
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(any(feature = "schemas", feature = "encryption"))]
+pub mod registry;
+#[cfg(feature = "schemas")]
+pub mod schemas;
+#[cfg(feature = "tracing")]
+pub mod tracing;
+
+#[cfg(any(feature = "flow", feature = "idempotency"))]
+mod deferral;
+#[cfg(any(all(feature = "flow", feature = "redis"), feature = "idempotency"))]
+mod outage;
+#[cfg(all(feature = "redis", any(feature = "flow", feature = "idempotency")))]
+mod redis_call;
+#[cfg(any(feature = "schemas", feature = "encryption"))]
+mod sensitive;
+
+/// Every state behind these locks is whole between statements, so a panic elsewhere spoils nothing.
+#[cfg(any(
+    feature = "flow",
+    feature = "health",
+    feature = "idempotency",
+    feature = "metrics"
+))]
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A handler's error, short enough for a log line or a span.
+#[cfg(any(feature = "flow", feature = "tracing"))]
+fn error_text(error: &babelqueue_routing::HandlerError) -> String {
+    error.to_string().chars().take(1024).collect()
+}

@@ -1,0 +1,149 @@
+//! A rate limit over a sliding window.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use babelqueue_transport::support::MAX_DURATION;
+#[cfg(feature = "redis")]
+use babelqueue_transport_redis::RedisTransport;
+use tokio::time::{Instant, sleep, timeout_at};
+
+#[cfg(feature = "redis")]
+use super::shared_rate::SharedRate;
+use super::waiting::Patience;
+use crate::deferral::Turns;
+use crate::lock;
+
+/// How far ahead turns are booked. A message past that returns within it and asks again.
+pub(super) const LONGEST_BOOKING: Duration = Duration::from_secs(900);
+
+/// At most so many starts in any stretch of one period. They may all come at its beginning.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Rate {
+    pub(super) count: u32,
+    pub(super) period: Duration,
+    #[cfg(feature = "redis")]
+    pub(super) redis: Option<RedisTransport>,
+}
+
+impl Rate {
+    /// `count` starts in each `period`, in this process.
+    ///
+    /// # Panics
+    /// When `count` is zero.
+    #[track_caller]
+    pub fn new(count: u32, period: Duration) -> Self {
+        assert!(
+            count > 0,
+            "a rate must allow at least 1 start in its period"
+        );
+        Self {
+            count,
+            period: period.min(MAX_DURATION),
+            #[cfg(feature = "redis")]
+            redis: None,
+        }
+    }
+
+    /// `count` starts a second, in this process.
+    ///
+    /// # Panics
+    /// When `count` is zero.
+    #[track_caller]
+    pub fn per_second(count: u32) -> Self {
+        Self::new(count, Duration::from_secs(1))
+    }
+
+    /// Counts the starts of every worker that shares this Redis. While it is down, nothing starts.
+    #[cfg(feature = "redis")]
+    pub fn shared_through(self, redis: &RedisTransport) -> Self {
+        Self {
+            redis: Some(redis.clone()),
+            ..self
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Limiter {
+    rate: Rate,
+    /// The starts of the latest period, oldest first.
+    starts: Mutex<VecDeque<Instant>>,
+    #[cfg(feature = "redis")]
+    shared: Option<SharedRate>,
+    /// Waiters take turns, so that a free start does not wake them all.
+    line: tokio::sync::Mutex<()>,
+}
+
+impl Limiter {
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    pub(super) fn new(urn: &str, rate: Rate) -> Self {
+        Self {
+            #[cfg(feature = "redis")]
+            shared: SharedRate::new(urn, &rate),
+            rate,
+            starts: Mutex::default(),
+            line: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub(super) fn gap(&self) -> Duration {
+        self.rate.period / self.rate.count
+    }
+
+    /// Counts a start, or gives the least time until one may be free.
+    pub(super) async fn take(&self, patience: &mut Patience<'_>) -> Result<(), Duration> {
+        let Err(wait) = self.try_take().await else {
+            return Ok(());
+        };
+        let (deadline, mut free_at) = (patience.for_wait(wait).ok_or(wait)?, Instant::now() + wait);
+        let _first_in_line = timeout_at(deadline, self.line.lock())
+            .await
+            .map_err(|_| wait)?;
+        loop {
+            sleep(free_at.saturating_duration_since(Instant::now())).await;
+            let Err(wait) = self.try_take().await else {
+                return Ok(());
+            };
+            patience.for_wait(wait).ok_or(wait)?;
+            free_at = Instant::now() + wait;
+        }
+    }
+
+    /// The delay of a message that got no start.
+    pub(super) async fn book(
+        &self,
+        wait: Duration,
+        pace: Duration,
+        turns: &Mutex<Turns>,
+    ) -> Duration {
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &self.shared {
+            return shared.book(wait, pace).await;
+        }
+        lock(turns).book(wait, pace, LONGEST_BOOKING)
+    }
+
+    async fn try_take(&self) -> Result<(), Duration> {
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &self.shared {
+            return shared.try_take().await;
+        }
+        let mut starts = lock(&self.starts);
+        let (now, period) = (Instant::now(), self.rate.period);
+        while starts.front().is_some_and(|start| now - *start >= period) {
+            starts.pop_front();
+        }
+        match starts.front() {
+            Some(oldest) if starts.len() >= self.rate.count as usize => {
+                Err(period - (now - *oldest))
+            }
+            _ => {
+                starts.push_back(now);
+                Ok(())
+            }
+        }
+    }
+}
