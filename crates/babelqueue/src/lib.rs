@@ -42,6 +42,18 @@ pub use connect::connect;
 
 #[doc(inline)]
 pub use babelqueue_envelope as envelope;
+#[cfg(any(
+    feature = "blocking",
+    feature = "encryption",
+    feature = "flow",
+    feature = "health",
+    feature = "idempotency",
+    feature = "metrics",
+    feature = "schemas",
+    feature = "tracing"
+))]
+#[doc(inline)]
+pub use babelqueue_middleware as middleware;
 #[cfg(feature = "ops")]
 #[doc(inline)]
 pub use babelqueue_ops as ops;
