@@ -6,14 +6,13 @@
 mod events;
 mod handler;
 mod send;
+mod telemetry;
 mod work;
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use babelqueue::BoxError;
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
 enum Command {
@@ -25,14 +24,9 @@ enum Command {
 
 #[tokio::main]
 async fn main() {
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| "babelqueue=info".into()),
-        )
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
-    let result = match Command::parse() {
+    let command = Command::parse();
+    telemetry::subscribe(matches!(&command, Command::Work(work) if work.telemetry));
+    let result = match command {
         Command::Send(arguments) => send::run(arguments).await,
         Command::Work(arguments) => work::run(arguments).await,
     };

@@ -3,13 +3,18 @@
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use babelqueue::middleware::idempotency::{Idempotency, MemoryStore, RedisStore, SqlStore};
+use babelqueue::middleware::metrics::Metrics;
+use babelqueue::middleware::tracing::Tracing;
+use babelqueue::redis::RedisTransport;
+use babelqueue::sql::SqlTransport;
 use babelqueue::{
     Backoff, BoxError, Dispatcher, Event, Observer, Producer, UnknownUrn, Worker, WorkerOptions,
 };
 
 use crate::events::Line;
 use crate::handler::{Probe, Routes};
-use crate::seconds;
+use crate::{seconds, telemetry};
 
 /// A flag that is left out takes the library's default. Times are seconds, and may have fractions.
 #[derive(clap::Args)]
@@ -35,6 +40,12 @@ pub(crate) struct Arguments {
     /// Recovers Redis entries that have had no lease for this long.
     #[arg(long, value_parser = seconds)]
     reap_after: Option<Duration>,
+    /// Runs each message id once, with the record in the same Redis or SQL database.
+    #[arg(long)]
+    idempotent: bool,
+    /// Traces every message and records metrics, and throws both away.
+    #[arg(long)]
+    pub(crate) telemetry: bool,
     #[arg(long)]
     max_jobs: Option<u64>,
     #[arg(long)]
@@ -87,15 +98,36 @@ impl Observer for AnnounceReady {
     }
 }
 
+async fn idempotency(url: &str) -> Result<Idempotency, BoxError> {
+    let url = url.trim();
+    let is = |scheme: &str| url.to_ascii_lowercase().starts_with(scheme);
+    Ok(if is("redis") {
+        Idempotency::new(RedisStore::new(&RedisTransport::connect(url).await?))
+    } else if is("memory") {
+        Idempotency::new(MemoryStore::new())
+    } else if is("amqp") || is("sqs") {
+        return Err("--idempotent needs a Redis or SQL URL to keep its records in".into());
+    } else {
+        Idempotency::new(SqlStore::new(&SqlTransport::connect(url).await?))
+    })
+}
+
 pub(crate) async fn run(arguments: Arguments) -> Result<(), BoxError> {
     let transport = babelqueue::connect(&arguments.url()).await?;
     let probe = Arc::new(Probe::new(
         Producer::new(transport.clone(), &arguments.queues[0]),
         arguments.quiet,
     ));
-    let dispatcher = Dispatcher::new(Routes(probe.clone()))
+    let mut dispatcher = Dispatcher::new(Routes(probe.clone()))
         .on_unknown_urn(arguments.unknown_urn)
         .observe(AnnounceReady(Once::new()));
+    if arguments.telemetry {
+        telemetry::record_metrics()?;
+        dispatcher = dispatcher.layer(Tracing::new()).observe(Metrics::new());
+    }
+    if arguments.idempotent {
+        dispatcher = dispatcher.layer(idempotency(&arguments.url).await?);
+    }
 
     let result = Worker::new(transport, dispatcher, arguments.options())
         .run(arguments.queues)
