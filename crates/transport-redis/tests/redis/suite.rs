@@ -41,6 +41,14 @@ fn secured_url() -> String {
     format!("rediss://worker:p%40ss%2Fword@localhost:{port}/2?ca_file={ca}&prefix=app:&frames=true")
 }
 
+fn cluster_url() -> String {
+    let rules = format!("ACL SETUSER worker on >secret ~* {ACL_RULES} +cluster|slots");
+    for node in &CLUSTER.nodes {
+        assert_eq!(node.cli(&rules.split(' ').collect::<Vec<_>>()), "OK");
+    }
+    CLUSTER.url().replace("://", "://worker:secret@")
+}
+
 macro_rules! variants {
     ($($name:ident: $url:expr;)*) => {$(
         mod $name {
@@ -55,7 +63,7 @@ variants! {
     initphp: REDIS.url() + "?compat=initphp&reap_after=0.2";
     laravel: REDIS.url() + "?compat=laravel&prefix=app_";
     valkey: VALKEY.url() + "?frames=true";
-    cluster: CLUSTER.url();
+    cluster: cluster_url();
     sentinel: SENTINEL.url();
     tls_and_acl: secured_url();
 }

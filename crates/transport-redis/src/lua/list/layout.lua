@@ -40,6 +40,11 @@ local function keep_count(member, body, due)
   end
 end
 
+-- Compares in place, since cutting the entry out of the member would make Lua hash it again.
+local function is_entry_of(member, entry)
+  return entry and #entry + 33 == #member and string.find(member, entry, 34, true)
+end
+
 -- Removes the entries of ended leases, given their sorted `ranks` and the member at each rank.
 --
 -- LREM scans from the head, which is dear when many messages finish out of order. But leases sort
@@ -51,19 +56,21 @@ local function remove_entries(ranks, members)
   while ranks[run + 1] == run do run = run + 1 end
   if run > 0 then
     local head = call('LRANGE', processing, 0, run - 1)
-    while done < run and head[done + 1] == string.sub(members[done], 34) do done = done + 1 end
+    while done < run and is_entry_of(members[done], head[done + 1]) do done = done + 1 end
     if done > 0 then call('LTRIM', processing, done, -1) end
     shift = -done
   end
   for i = done + 1, #ranks do
     local rank = ranks[i]
-    local entry, position = string.sub(members[rank], 34), rank + shift
-    if call('LINDEX', processing, position) ~= entry then
-      position = call('LPOS', processing, entry)
+    -- Redis would format a number as a float, which is slower.
+    local position = string.format('%d', rank + shift)
+    if not is_entry_of(members[rank], call('LINDEX', processing, position)) then
+      position = call('LPOS', processing, string.sub(members[rank], 34))
+      if position then shift = position - rank end
     end
     if position then
       call('LSET', processing, position, GAP)
-      shift, gaps = position - rank, gaps + 1
+      gaps = gaps + 1
     end
   end
   if gaps > 0 then call('LREM', processing, gaps, GAP) end
