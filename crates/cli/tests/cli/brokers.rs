@@ -1,0 +1,134 @@
+//! The main path, on every broker.
+
+use babelqueue_harness::{MariaDb, Moto, Postgres, RabbitMq, wait_until};
+
+use crate::support::{Queue, REDIS, numbers, sorted};
+
+/// Three messages die, are explained, saved, purged, restored and replayed, and then succeed.
+fn from_failure_to_replay(queue: &Queue) {
+    queue.send("{\"n\":0}\n{\"n\":1}\n{\"n\":2}");
+    assert_eq!(queue.counts(), (3, 0));
+    let failing = r#"echo "order $$ not found" >&2; exit 3"#;
+    queue
+        .work("--max-attempts 1 --max-jobs 3", failing)
+        .end()
+        .exits(0);
+    assert_eq!(queue.counts(), (0, 3));
+
+    let explanation = queue.run("dlq explain --json").exits(0).object();
+    assert_eq!(explanation["groups"][0]["count"], 3, "{explanation}");
+    assert_eq!(
+        explanation["groups"][0]["error"],
+        "exit status #: order # not found"
+    );
+    let dead = queue.dead_letters();
+    let trace = format!("trace {} --json", dead[0]["trace_id"].as_str().unwrap());
+    assert_eq!(queue.run(&trace).exits(0).lines(), dead[..1]);
+    queue.run("doctor").says(&queue.name);
+
+    queue.run("dlq export --file saved").exits(0);
+    queue.run("dlq purge --yes").exits(0).says("Deleted 3");
+    assert_eq!(queue.counts(), (0, 0));
+    queue.run("dlq import --file saved").exits(0);
+    queue
+        .run("dlq redrive --dry-run")
+        .exits(0)
+        .says("would replay 3");
+    assert_eq!(queue.counts(), (0, 3));
+
+    let _worker = queue.work("--concurrency 1", r#"cat >> ran; echo >> ran"#);
+    // A broker that only counts is watched for the whole time, so only a slow machine gets a long one.
+    let mut report = queue.run("dlq redrive --canary 1 --watch 8s --json");
+    if report.object()["canary"]["verdict"] == "undecided" {
+        report = queue.run("dlq redrive --canary 1 --watch 60s --json");
+    }
+    assert_eq!(report.exits(0).object()["canary"]["verdict"], "survived");
+    wait_until("all three ran", || {
+        queue.read("ran").matches('\n').count() == 3
+    });
+    let mut ran: Vec<_> = queue.read("ran").lines().map(str::to_owned).collect();
+    ran.sort();
+    assert_eq!(ran, [r#"{"n":0}"#, r#"{"n":1}"#, r#"{"n":2}"#]);
+    assert_eq!(queue.counts(), (0, 0));
+}
+
+fn waiting_messages_are_read_only_with_consent(queue: &Queue) {
+    queue.bury_many(3);
+    queue.run("dlq redrive --bypass").exits(0);
+    queue
+        .run("peek")
+        .exits(1)
+        .says("attempt")
+        .says("--allow-redelivery");
+    let trace = queue
+        .run("trace trace-1 --json")
+        .exits(0)
+        .says("--allow-redelivery");
+    assert!(trace.lines().is_empty());
+    queue
+        .run("peek --state in-flight")
+        .exits(1)
+        .says("in flight");
+
+    let trace = queue
+        .run("trace trace-1 --json --allow-redelivery")
+        .exits(0);
+    assert_eq!(numbers(&trace.lines()), [1]);
+    let peeked = queue.run("peek --json --allow-redelivery").exits(0).lines();
+    assert_eq!(sorted(numbers(&peeked)), [0, 1, 2]);
+    assert_eq!(peeked[0]["headers"]["bq-replay-bypass"], "1");
+    assert_eq!(queue.counts(), (3, 0));
+}
+
+fn a_canary_that_no_worker_takes_holds_back_the_rest(queue: &Queue) {
+    queue.send("{}");
+    queue.bury_many(3);
+    queue
+        .run("dlq redrive --canary 1 --watch 1s")
+        .exits(1)
+        .says("seen to finish");
+    assert_eq!(queue.counts(), (2, 2));
+}
+
+fn on_rabbitmq() -> Queue {
+    Queue::on(RabbitMq::shared().url())
+}
+
+fn on_sqs() -> Queue {
+    Queue::on(format!("{}&create_queues=true", Moto::shared().url()))
+}
+
+fn with_tables(url: &str) -> Queue {
+    let joint = if url.contains('?') { '&' } else { '?' };
+    Queue::on(format!("{url}{joint}create_tables=true"))
+}
+
+macro_rules! on {
+    ($test:ident: $($broker:ident = $queue:expr),* $(,)?) => {
+        mod $test {
+            use super::*;
+            $(#[test]
+            fn $broker() {
+                $test(&$queue);
+            })*
+        }
+    };
+}
+
+on! { from_failure_to_replay:
+    redis = Queue::on_redis(),
+    redis_as_initphp = Queue::on(format!("{}?compat=initphp", REDIS.url())),
+    redis_as_laravel = Queue::on(format!("{}?compat=laravel", REDIS.url())),
+    sqlite = Queue::on_sqlite(),
+    postgres = with_tables(&Postgres::shared().fresh_database()),
+    mariadb = with_tables(&MariaDb::shared().fresh_database()),
+    rabbitmq = on_rabbitmq(),
+    sqs = on_sqs(),
+}
+on! { waiting_messages_are_read_only_with_consent: rabbitmq = on_rabbitmq(), sqs = on_sqs() }
+on! { a_canary_that_no_worker_takes_holds_back_the_rest:
+    redis = Queue::on_redis(),
+    sqlite = Queue::on_sqlite(),
+    rabbitmq = on_rabbitmq(),
+    sqs = on_sqs(),
+}

@@ -1,0 +1,29 @@
+//! The real binary, on real brokers.
+
+mod archive;
+mod brokers;
+mod redis;
+mod redrive;
+mod send;
+mod support;
+mod terminal;
+mod usage;
+mod work;
+
+/// Makes two tests of each function that takes a queue.
+macro_rules! on_redis_and_sqlite {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            #[test]
+            fn on_redis() {
+                super::$test(&crate::support::Queue::on_redis());
+            }
+
+            #[test]
+            fn on_sqlite() {
+                super::$test(&crate::support::Queue::on_sqlite());
+            }
+        })*
+    };
+}
+pub(crate) use on_redis_and_sqlite;
