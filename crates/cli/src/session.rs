@@ -37,6 +37,17 @@ impl Session {
         })
     }
 
+    /// For a command on messages that are already there. A mistyped SQLite path is then an error, and does
+    /// not become a new database whose queues look empty.
+    pub(crate) async fn open_existing(url: Option<&str>) -> Result<Self, Failure> {
+        let url = url.map(str::trim).unwrap_or_default();
+        if !url.to_ascii_lowercase().starts_with("sqlite:") || url.contains("create_tables=") {
+            return Self::open(Some(url)).await;
+        }
+        let joint = if url.contains('?') { '&' } else { '?' };
+        Self::open(Some(&format!("{url}{joint}create_tables=false"))).await
+    }
+
     pub(crate) fn operator(&self) -> Result<Operator<'_>, ops::Error> {
         Ok(Operator::new(&*self.transport)?.with_control(self.control.clone()))
     }

@@ -12,7 +12,7 @@ mod work;
 
 use clap::CommandFactory;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, Dlq};
 use crate::failure::{Ending, Outcome};
 use crate::output::Output;
 use crate::session::Session;
@@ -28,13 +28,16 @@ pub(crate) async fn run(cli: Cli) -> Outcome {
 
 async fn dispatch(cli: &Cli, out: &mut Output) -> Outcome {
     let url = cli.url.as_deref();
-    let open = || Session::open(url);
+    let open = || Session::open_existing(url);
     match &cli.command {
-        Command::Send(args) => send::run(&open().await?, args, out).await,
+        Command::Send(args) => send::run(&Session::open(url).await?, args, out).await,
         Command::Work(args) => work::run(url, args, out).await,
         Command::Stats(queues) => stats::run(&open().await?, &queues.names, out).await,
         Command::Top(args) => top::run(&open().await?, args, out).await,
         Command::Peek(args) => peek::run(&open().await?, args, out).await,
+        Command::Dlq(import @ Dlq::Import(_)) => {
+            dlq::run(&Session::open(url).await?, import, out).await
+        }
         Command::Dlq(command) => dlq::run(&open().await?, command, out).await,
         Command::Trace(args) => trace::run(&open().await?, args, out).await,
         Command::Validate(args) => Ok(validate::run(&args.files, out)),

@@ -1,6 +1,6 @@
 //! The main path, on every broker.
 
-use babelqueue_harness::{MariaDb, Moto, Postgres, RabbitMq, wait_until};
+use babelqueue_harness::{MariaDb, Moto, Postgres, RabbitMq, Signal, wait_until};
 
 use crate::support::{Queue, REDIS, numbers, sorted};
 
@@ -90,6 +90,41 @@ fn a_canary_that_no_worker_takes_holds_back_the_rest(queue: &Queue) {
     assert_eq!(queue.counts(), (2, 2));
 }
 
+fn a_canary_that_dies_again_stops_the_replay(queue: &Queue) {
+    queue.bury_many(10);
+    let _worker = queue.work("--backoff 0.3", "echo still broken >&2; exit 1");
+    let report = queue.run("dlq redrive --canary 2 --watch 100s").exits(1);
+    report
+        .says("died again")
+        .says("still broken")
+        .says("Replayed 2")
+        .says("Left 8");
+    let mut untouched = queue.dead_letters();
+    untouched.retain(|record| record["error"] == "timed out");
+    assert_eq!(untouched.len(), 8);
+}
+
+#[test]
+fn a_redrive_killed_on_rabbitmq_loses_nothing() {
+    let queue = on_rabbitmq();
+    queue.bury_many(600);
+    let redrive = queue.start("dlq redrive --rate 20", &[]);
+    wait_until("it is under way", || queue.counts().0 > 0);
+    redrive.process.signal(Signal::SIGKILL);
+    assert_eq!(redrive.end().status, None);
+    wait_until("the broker has taken back what was held", || {
+        let (ready, dead) = queue.counts();
+        ready + dead >= 600
+    });
+    queue.run("dlq redrive").exits(0);
+    let replayed = queue
+        .run("peek --json --limit 2000 --allow-redelivery")
+        .exits(0);
+    let mut replayed = sorted(numbers(&replayed.lines()));
+    replayed.dedup();
+    assert_eq!(replayed, Vec::from_iter(0..600));
+}
+
 fn on_rabbitmq() -> Queue {
     Queue::on(RabbitMq::shared().url())
 }
@@ -127,6 +162,12 @@ on! { from_failure_to_replay:
 }
 on! { waiting_messages_are_read_only_with_consent: rabbitmq = on_rabbitmq(), sqs = on_sqs() }
 on! { a_canary_that_no_worker_takes_holds_back_the_rest:
+    redis = Queue::on_redis(),
+    sqlite = Queue::on_sqlite(),
+    rabbitmq = on_rabbitmq(),
+    sqs = on_sqs(),
+}
+on! { a_canary_that_dies_again_stops_the_replay:
     redis = Queue::on_redis(),
     sqlite = Queue::on_sqlite(),
     rabbitmq = on_rabbitmq(),

@@ -11,7 +11,6 @@ crate::on_redis_and_sqlite!(
     two_at_once_make_no_duplicates,
     it_ends_while_dead_letters_keep_arriving,
     interrupted_it_says_exactly_how_far_it_got,
-    a_canary_that_dies_again_stops_it,
     bypass_is_refused_even_in_a_dry_run_where_the_header_cannot_travel,
 );
 
@@ -119,18 +118,6 @@ fn interrupted_it_says_exactly_how_far_it_got(queue: &Queue) {
     redrive.process.signal(Signal::SIGINT);
     let ended = redrive.end().exits(1);
     ended.says(&format!("stopped after {} replayed", queue.counts().0));
-}
-
-fn a_canary_that_dies_again_stops_it(queue: &Queue) {
-    queue.bury_many(10);
-    let _worker = queue.work("--backoff 0.3", "echo still broken >&2; exit 1");
-    let report = queue.run("dlq redrive --canary 2 --watch 100s").exits(1);
-    report
-        .says("died again")
-        .says("still broken")
-        .says("Replayed 2")
-        .says("Left 8");
-    assert_eq!(numbers(&queue.dead_letters())[..8], Vec::from_iter(2..10));
 }
 
 fn bypass_is_refused_even_in_a_dry_run_where_the_header_cannot_travel(queue: &Queue) {

@@ -157,3 +157,22 @@ fn a_full_disk_is_a_failure() {
     let ended = queue.command("stats", &[]).stdout(full).output().unwrap();
     assert_eq!(ended.status.code(), Some(1));
 }
+
+#[test]
+fn a_mistyped_sqlite_path_is_an_error_and_not_an_empty_queue() {
+    let queue = Queue::on("sqlite://queue.db".to_owned());
+    for words in ["stats", "dlq list", "dlq redrive", "doctor"] {
+        queue.run(words).exits(1).says("unable to open");
+    }
+    assert!(!queue.path("queue.db").exists());
+    queue.send("{}");
+    assert_eq!(queue.counts(), (1, 0));
+}
+
+#[test]
+fn a_body_nested_past_every_limit_is_still_listed() {
+    let queue = Queue::on_redis();
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    queue.bury([queue.dead(1, "x").replace("99.90", &deep)]);
+    assert!(queue.run("dlq list --json").exits(0).stdout.contains(&deep));
+}

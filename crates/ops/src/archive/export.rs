@@ -23,9 +23,9 @@ impl Operator<'_> {
     ) -> Result<u64, Error> {
         let mut out = BufWriter::with_capacity(64 << 10, out);
         let opening = Opening {
-            format: FORMAT.into(),
+            format: FORMAT,
             version: VERSION,
-            queue: queue.as_str().into(),
+            queue: queue.as_str(),
         };
         write_line(&mut out, &opening)?;
         let mut written = Ok(());

@@ -1,9 +1,10 @@
 use std::io::{Read, Seek};
 
+use babelqueue_envelope::RawJson;
 use babelqueue_transport::{Capabilities, Feature, Outgoing, QueueName};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Closing, Entry, FORMAT, Opening, VERSION};
+use super::{Closing, Entry, FORMAT, VERSION};
 use crate::files::{Position, count_stored};
 use crate::{Error, FileRecord, FileRecords, Operator, Problem, Stage};
 
@@ -90,16 +91,19 @@ fn check_opening(first: Option<Result<FileRecord, Error>>) -> Result<FileRecord,
         Some(record) => record?,
         None => return Err(Position::START.problem("the file is empty").into()),
     };
-    let cause = match serde_json::from_str(record.text()) {
-        Ok(Opening {
-            format, version, ..
-        }) if format == FORMAT => match version {
-            VERSION => return Ok(record),
-            _ => format!(
-                "the export is of version {version}, and this babelqueue reads version {VERSION}"
-            ),
-        },
-        _ => FOREIGN.to_owned(),
+    let opening = RawJson::parse(record.text()).ok();
+    let member = |key| opening?.get(key);
+    let version = member("version").map_or("none", |version| version.text());
+    let cause = if member("format")
+        .and_then(|format| format.as_str())
+        .as_deref()
+        != Some(FORMAT)
+    {
+        FOREIGN.to_owned()
+    } else if version.parse() != Ok(VERSION) {
+        format!("the export is of version {version}, and this babelqueue reads version {VERSION}")
+    } else {
+        return Ok(record);
     };
     Err(record.problem(0, cause).into())
 }
@@ -107,7 +111,7 @@ fn check_opening(first: Option<Result<FileRecord, Error>>) -> Result<FileRecord,
 fn dead_letter(record: &FileRecord) -> Result<Outgoing, Problem> {
     let damaged = |cause: &str| record.problem(0, format_args!("the export is damaged: {cause}"));
     let entry: Entry<'_> = serde_json::from_str(record.text()).map_err(|_| {
-        damaged("a record has location, headers and body, all of text, and no more")
+        damaged("this is neither a record (location, headers, body) nor a count of records")
     })?;
     let body = match (entry.body, entry.body_base64) {
         (Some(text), None) => text.into_owned().into_bytes(),

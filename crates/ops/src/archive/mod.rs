@@ -14,12 +14,11 @@ use serde::{Deserialize, Serialize};
 const FORMAT: &str = "babelqueue-dead-letters";
 const VERSION: u64 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Opening<'a> {
-    format: Cow<'a, str>,
+    format: &'a str,
     version: u64,
-    #[serde(default)]
-    queue: Cow<'a, str>,
+    queue: &'a str,
 }
 
 /// A body is a string and never nested JSON, so that no tool that rewrites the file can change it.

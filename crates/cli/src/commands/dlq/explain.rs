@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::args::Selection;
 use crate::failure::{Ending, Outcome};
-use crate::format::{UNKNOWN, counted, time};
+use crate::format::{counted, time};
 use crate::output::Output;
 use crate::session::Session;
 
@@ -63,9 +63,13 @@ fn show(group: &Group, total: u64, out: &mut Output) {
         group.urn().unwrap_or("(no URN)"),
         group.reason().unwrap_or("(no reason recorded)"),
     ));
-    out.field("error", group.error().unwrap_or(UNKNOWN));
-    out.field("first", time(group.first_failed_at()));
-    out.field("last", time(group.last_failed_at()));
+    if let Some(error) = group.error() {
+        out.field("error", error);
+    }
+    if group.first_failed_at().is_some() {
+        out.field("first", time(group.first_failed_at()));
+        out.field("last", time(group.last_failed_at()));
+    }
     let langs = group.langs();
     let langs: Vec<_> = langs
         .map(|(lang, count)| format!("{lang} ({})", HumanCount(count)))

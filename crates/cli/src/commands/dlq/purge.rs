@@ -40,6 +40,10 @@ pub(super) async fn run(session: &Session, args: &Purge, out: &mut Output) -> Ou
             counted(removal.taken(), "dead letter")
         ));
         super::show_rest(&removal, out);
+        if removal.taken() + removal.failed() + removal.taken_by_others() == 0 {
+            out.flush();
+            super::note_none_selected(queue);
+        }
     }
     Ok(Ending::clean_if(removal.failed() == 0))
 }
