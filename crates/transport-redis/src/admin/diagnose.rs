@@ -203,7 +203,7 @@ impl Survey {
         {
             self.report(
                 Problem,
-                "dead_letters_split",
+                "split_dead_letters",
                 format!("dead letters are split over {one:?} ({first}) and {other:?} ({second})"),
                 "Watch both names; the dlq commands read both. compat=initphp makes Rust workers \
                  write InitPHP's.",

@@ -34,7 +34,7 @@ async fn each_fault_is_found_alone() {
         (&["ZADD q:processing:deadlines 1 x"], "expired_leases"),
         (&["ZADD q:delayed 1 x"], "overdue_delayed"),
         (&["RPUSH q x", "RPUSH queues:q x"], "both_layouts"),
-        (&["RPUSH q.dlq x", "RPUSH q:failed x"], "dead_letters_split"),
+        (&["RPUSH q.dlq x", "RPUSH q:failed x"], "split_dead_letters"),
         (&[frame, "RPUSH q:failed x"], "frames_beside_initphp"),
         (&["SET q:delayed x"], "wrong_key_type"),
         (
