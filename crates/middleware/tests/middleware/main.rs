@@ -1,0 +1,14 @@
+//! Each layer, in a real worker or dispatcher, and beside the real peers.
+
+mod blocking;
+mod breaker;
+mod encryption;
+mod health;
+mod idempotency;
+mod limits;
+mod metrics;
+mod registry;
+mod schemas;
+mod stores;
+mod support;
+mod tracing;
