@@ -9,7 +9,14 @@ pub struct DataError {
     field: String,
     target: &'static str,
     problem: serde_json::Error,
+    #[source]
+    mark: Misfit,
 }
+
+/// Wrappers such as `anyhow::Error` hide an error's type but pass on its source, so this is what is looked for.
+#[derive(Debug, thiserror::Error)]
+#[error("no retry can mend the data")]
+pub(crate) struct Misfit;
 
 impl DataError {
     /// The path of the field at fault, such as `data.items[2].price`.
@@ -31,6 +38,7 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, DataErr
                     field,
                     target: std::any::type_name::<T>(),
                     problem: error.into_inner(),
+                    mark: Misfit,
                 }
             },
         )

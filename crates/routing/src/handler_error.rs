@@ -2,14 +2,14 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use crate::DataError;
+use crate::data_error::Misfit;
 
 /// Any error.
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Why a handler did not acknowledge its message.
 ///
-/// `?` turns any error into one that is retried, except a [`DataError`], which no retry could mend. As
+/// `?` turns any error into one that is retried, except a [`DataError`](crate::DataError), which no retry could mend. As
 /// with `anyhow::Error`, that conversion is why this type is not itself an [`Error`].
 #[derive(Debug)]
 pub struct HandlerError {
@@ -87,7 +87,7 @@ impl HandlerError {
 impl<E: Into<BoxError>> From<E> for HandlerError {
     fn from(error: E) -> Self {
         let cause = error.into();
-        let misfit = chain(&*cause).any(|link| link.is::<DataError>());
+        let misfit = chain(&*cause).any(|link| link.is::<Misfit>());
         let remedy = if misfit {
             Remedy::GiveUp
         } else {
@@ -112,7 +112,7 @@ pub(crate) fn write_chain(
     error: &(dyn Error + 'static),
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
-    for (depth, link) in chain(error).enumerate() {
+    for (depth, link) in chain(error).filter(|link| !link.is::<Misfit>()).enumerate() {
         write!(f, "{}{link}", if depth == 0 { "" } else { ": " })?;
     }
     Ok(())

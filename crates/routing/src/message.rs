@@ -74,6 +74,8 @@ impl Message {
 
     /// Decodes `data` into any serde type, which may borrow from the message.
     ///
+    /// serde_json decodes 128 levels of nesting. Deeper data can be skipped, or read as [`raw_data`](Self::raw_data).
+    ///
     /// # Errors
     /// When the data does not fit. The error names the field, and `?` on it dead-letters the message.
     pub fn data<'a, T: Deserialize<'a>>(&'a self) -> Result<T, DataError> {

@@ -141,8 +141,15 @@ async fn data_that_does_not_fit_fails_for_good_and_names_the_field() {
         assert_eq!(order.items[0].price, 1);
         Ok(())
     });
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Hidden(DataError);
+
     let boxed = HandlerMap::new().register_fn(URN, |message| async move {
-        message.data::<Order>().map_err(BoxError::from)?;
+        message
+            .data::<Order>()
+            .map_err(Hidden)
+            .map_err(BoxError::from)?;
         Ok(())
     });
     let fits = Dispatcher::new(typed.clone())

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
 /// Something that most transports do and some cannot.
+///
+/// Other people's transports start from [`Capabilities::all`], so an ability that they may lack is never
+/// added here. It gets a method of its own that is off by default, as `in_process` has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Feature {

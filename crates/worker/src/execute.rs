@@ -12,9 +12,9 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use tracing::{debug, error, warn};
 
-use crate::WorkerOptions;
 use crate::policy::{self, Decision, Standing};
 use crate::record::{self, Destination, Failure, shorten};
+use crate::{WorkerOptions, timeout};
 
 /// How a delivery is to be settled.
 pub(crate) struct Verdict {
@@ -86,7 +86,7 @@ impl Executor {
                         DeadLetter::POISON
                     },
                     attempts,
-                    error: "its attempts were used up by workers that crashed or lost their lease on it",
+                    error: "its attempts were used up by deliveries that were never settled, as when a worker crashes",
                     exception: Some("WorkerCrash"),
                 };
                 Triage::Settle(self.dead_letter(body, envelope.as_ref(), &failure))
@@ -114,7 +114,12 @@ impl Executor {
             Err(cause) => return self.poison(&body, &cause),
         };
         let started = Instant::now();
-        let outcome = in_trace(message.trace_id(), self.dispatcher.run(message.clone())).await;
+        let running = in_trace(message.trace_id(), self.dispatcher.run(message.clone()));
+        let outcome = match self.options.handler_timeout {
+            None => running.await,
+            // Boxed so that the task of a worker with no timeout stays small.
+            Some(limit) => Box::pin(timeout::backstop(limit, running)).await,
+        };
         let mut verdict = self.conclude(&message, &outcome);
         match outcome {
             Outcome::Handled | Outcome::Failed(_) => {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use babelqueue_routing::{Ending, Event, LeaseControl};
 use babelqueue_transport::{ConsumeOptions, Consumer, Delivery, Demand, Error};
-use tracing::warn;
 
 use super::held::{Held, Stage};
 use super::source::{Ask, Supply, is_paused};
@@ -15,6 +14,8 @@ use crate::execute::{Triage, Verdict};
 
 /// How long a reserve waits. SQS cannot be interrupted, so this must fit inside a shutdown's grace.
 pub(super) const WAIT: Duration = Duration::from_secs(4);
+/// The wait after a fault, so that recovery shows soon, and near a suspect, which waits for every call.
+const SHORT_WAIT: Duration = Duration::from_millis(250);
 /// How often a worker that stops when empty looks at a dry queue while its handlers run.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
@@ -69,10 +70,9 @@ impl Engine {
 
     fn wanted_prefetch(&self, index: usize) -> usize {
         let source = &self.sources[index];
-        let lapped = source.lap.resting_until();
-        let resting =
-            is_paused(lapped, self.now) || (self.options.stop_when_empty && lapped.is_some());
-        if self.alone.is_some() || resting || self.jobs_left() == 0 {
+        let done_with = self.options.stop_when_empty && source.lap.is_barren();
+        let resting = done_with || is_paused(source.lap.resting_until, self.now);
+        if self.is_isolating() || resting || self.jobs_left() == 0 {
             0
         } else if source.wary {
             1
@@ -149,12 +149,19 @@ impl Engine {
             self.turn = (index + 1) % self.sources.len();
             (share, share, !shared)
         };
-        // The first call does not wait, so that a wrong set-up shows at once.
-        let waits = waits && source.proven && !source.faulted && !self.options.stop_when_empty;
-        let demand = Demand::new(messages, if waits { WAIT } else { Duration::ZERO });
+        let wait = if !waits || !source.proven || self.options.stop_when_empty {
+            // The first call never waits, so that a wrong set-up shows at once.
+            Duration::ZERO
+        } else if source.faulted || self.is_patient() {
+            SHORT_WAIT
+        } else {
+            WAIT
+        };
+        let demand = Demand::new(messages, wait);
         let demand = demand.with_bytes(free_bytes.div_ceil(flowing.max(1)));
         self.sources[index].ask = Some(Ask {
             slots,
+            messages,
             idle: self.held.is_empty(),
         });
         self.call(index, async move {
@@ -209,6 +216,7 @@ impl Engine {
         let source = &mut self.sources[index];
         source.proven = true;
         source.fetch_pauses.after_success();
+        source.lap.reached_end = deliveries.len() < ask.messages;
         if deliveries.is_empty() {
             source.supply = if ask.idle { Supply::Empty } else { Supply::Dry };
             if self.options.stop_when_empty && !self.held.is_empty() {
@@ -227,13 +235,16 @@ impl Engine {
             }
         }
         self.sources[index].supply = Supply::Flowing;
+        // What comes while the worker empties itself, or behind a suspect, goes back.
+        let mut unwanted = self.is_isolating();
         for delivery in deliveries {
-            self.admit(index, delivery);
+            unwanted |= self.admit(index, delivery, unwanted);
         }
         self.report_in_flight(index);
     }
 
-    fn admit(&mut self, index: usize, delivery: Delivery) {
+    /// Returns whether the delivery is a suspect.
+    fn admit(&mut self, index: usize, delivery: Delivery, unwanted: bool) -> bool {
         let triage = if self.stopping.is_some() || self.jobs_left() == 0 {
             Triage::Settle(Verdict::give_back())
         } else {
@@ -260,19 +271,18 @@ impl Engine {
                 self.jobs_begun += u64::from(verdict.ending != Ending::GivenBack);
                 self.conclude(key, verdict);
             }
-            _ if self.alone.is_some() => self.conclude(key, Verdict::give_back()),
+            _ if unwanted => self.conclude(key, Verdict::give_back()),
             Triage::RunAlone if !follows => {
-                warn!(queue = %source.queue(), "a message was in workers that crashed, so it will run alone");
-                source.wary = true;
-                self.give_back_waiting(|_| true);
-                self.alone = Some(key);
-                self.waiting.push_back(key);
+                self.isolate(key);
+                return true;
             }
             Triage::Run | Triage::RunAlone => {
                 source.wary = false;
+                self.isolation.patient_until = None;
                 self.waiting.push_back(key);
             }
         }
+        false
     }
 
     fn on_fetch_fault(&mut self, index: usize, doing: &str, error: Error) {

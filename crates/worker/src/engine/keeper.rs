@@ -43,7 +43,7 @@ impl Engine {
         let now = self.now;
         let is_stale =
             |held: &Held| now - held.fetched_at >= STALE && held.delivery.group().is_none();
-        if self.alone.is_none() && self.give_back_waiting(is_stale) {
+        if self.isolation.suspect.is_none() && self.give_back_waiting(is_stale) {
             self.pace.stalled(now);
         }
     }

@@ -1,8 +1,8 @@
 //! Keeps released messages from becoming a hot loop.
 //!
 //! A message with an unknown URN goes straight to the back of its queue. A delay would hide it from the
-//! workers that it is meant for. So the worker notices when it has been round the whole queue and found
-//! nothing of its own, and then rests.
+//! workers that it is meant for. So the worker rests instead, and soonest when it has been round the whole
+//! queue and found nothing of its own.
 
 use std::time::Duration;
 
@@ -10,38 +10,73 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 const REST: Duration = Duration::from_millis(500);
+/// Releases between two rests: while all bodies are new, and once one has come round again.
+const STRETCH: u64 = 1000;
+const STRETCH_AFTER_REPEAT: u64 = 100;
+/// How many releases one message of the worker's own pays for.
+const WORK_CREDIT: u64 = 10;
+/// A repeated body may be only a twin. In a queue too long to see the end of, it takes this many releases
+/// in a row to show that nothing else is there.
+const BARREN_AFTER: u64 = 10_000;
 
-/// Brent's cycle detection: the mark moves on after 1, 2, 4… releases, so a peer taking the marked message
-/// only postpones the finding.
 #[derive(Default)]
 pub(super) struct Lap {
+    search: Search,
+    since_rest: u64,
+    pub(super) resting_until: Option<Instant>,
+    /// The latest reserve got less than it asked for.
+    pub(super) reached_end: bool,
+}
+
+/// The releases since the worker last found work. Its mark moves on at growing intervals, as in Brent's
+/// cycle detection, so a peer that takes the marked message only postpones the finding.
+#[derive(Default)]
+struct Search {
+    releases: u64,
     mark: Option<Bytes>,
-    since_mark: u64,
-    span: u64,
-    resting_until: Option<Instant>,
+    repeated: bool,
+    barren: bool,
 }
 
 impl Lap {
     pub(super) fn passed_on(&mut self, body: &Bytes, now: Instant) {
-        self.since_mark += 1;
-        if self.mark.as_ref() == Some(body) {
+        let search = &mut self.search;
+        search.releases += 1;
+        search.repeated |= search.mark.as_ref() == Some(body);
+        if search.releases.is_power_of_two() {
+            search.mark = Some(body.clone());
+        }
+        let seen_all = search.repeated && self.reached_end;
+        search.barren = seen_all || (search.repeated && search.releases >= BARREN_AFTER);
+
+        self.since_rest += 1;
+        if seen_all
+            || self.since_rest
+                >= if search.repeated {
+                    STRETCH_AFTER_REPEAT
+                } else {
+                    STRETCH
+                }
+        {
             self.resting_until = Some(now + REST);
-            self.since_mark = 0;
-        } else if self.since_mark > self.span {
-            self.mark = Some(body.clone());
-            self.span = self.since_mark.saturating_mul(2);
-            self.since_mark = 0;
+            self.since_rest = 0;
         }
     }
 
     pub(super) fn found_work(&mut self) {
-        if self.mark.is_some() {
-            *self = Self::default();
+        self.search = Search::default();
+        self.since_rest = self.since_rest.saturating_sub(WORK_CREDIT);
+    }
+
+    /// A handler of another queue ran, and may have sent to this one.
+    pub(super) fn may_have_work(&mut self) {
+        if self.search.barren {
+            self.search = Search::default();
         }
     }
 
-    /// Set once a whole lap has held nothing for this worker.
-    pub(super) fn resting_until(&self) -> Option<Instant> {
-        self.resting_until
+    /// Whether the queue holds only messages for other workers.
+    pub(super) fn is_barren(&self) -> bool {
+        self.search.barren
     }
 }

@@ -5,6 +5,7 @@
 
 mod fetcher;
 mod held;
+mod isolation;
 mod keeper;
 mod lap;
 mod pace;
@@ -28,6 +29,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::held::{Holdings, Key};
+use self::isolation::Isolation;
 use self::pace::Pace;
 use self::running::Finished;
 use self::settler::LaneKind;
@@ -62,8 +64,9 @@ pub(crate) struct Engine {
     /// Messages that wait for a slot, oldest first.
     waiting: VecDeque<Key>,
     running: usize,
-    /// The suspect that has the worker to itself.
-    alone: Option<Key>,
+    isolation: Isolation,
+    /// Verdicts whose delay the broker refused, and when each is to be sent without it.
+    resting: Vec<(Instant, Key)>,
     pace: Pace,
     handlers: Handle,
     finish: mpsc::UnboundedSender<Finished>,
@@ -109,7 +112,8 @@ impl Engine {
             held: Holdings::default(),
             waiting: VecDeque::new(),
             running: 0,
-            alone: None,
+            isolation: Isolation::default(),
+            resting: Vec::new(),
             handlers,
             finish,
             finished,

@@ -35,7 +35,7 @@ impl Drop for FinishLine {
 
 impl Engine {
     pub(super) fn start_handlers(&mut self) {
-        if self.alone.is_some() && !self.is_cleared() {
+        if self.isolation.suspect.is_some() && !self.is_cleared() {
             return;
         }
         let mut busy_groups = None;
@@ -54,15 +54,6 @@ impl Engine {
             self.waiting.remove(place);
             self.start(key);
         }
-    }
-
-    /// Whether a crash now could cost only the suspect: nothing else is held, or can arrive.
-    fn is_cleared(&self) -> bool {
-        self.held.len() == 1
-            && self.sources.iter().all(|source| {
-                let paused = source.consumer.is_none() || source.prefetch == 0;
-                paused && source.ask.is_none() && !source.setting_prefetch
-            })
     }
 
     /// A group is busy from the start of one of its messages until that one is settled.
@@ -123,6 +114,9 @@ impl Engine {
         }
         if let Some((_, handler_time)) = &verdict.run {
             self.pace.record(*handler_time, self.now);
+            self.sources
+                .iter_mut()
+                .for_each(|source| source.lap.may_have_work());
         }
         let broken_binding = verdict.broken_binding.take();
         self.conclude(key, verdict);
@@ -147,6 +141,10 @@ impl Engine {
 
     /// Cancels every running handler, gives its message back, and returns how many there were.
     pub(super) fn cancel_running(&mut self) -> usize {
+        // A handler that has already ended must not run again.
+        while let Ok(finished) = self.finished.try_recv() {
+            self.on_finished(finished);
+        }
         for key in self
             .held
             .keys_where(|held| matches!(held.stage, Stage::Running(_)))

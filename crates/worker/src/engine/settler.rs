@@ -61,6 +61,13 @@ impl Engine {
     }
 
     pub(super) fn settle(&mut self) {
+        let is_rested =
+            |(until, _): &mut (Instant, Key)| *until <= self.now || self.stopping.is_some();
+        for (_, key) in self.resting.extract_if(.., is_rested) {
+            if let Some(held) = self.held.get(key) {
+                self.sources[held.source].moves.queued.push(key);
+            }
+        }
         for index in 0..self.sources.len() {
             self.send_lane(index, LaneKind::Acks);
             // On SQS a renewal that landed after a retry would overwrite its back-off.
@@ -135,7 +142,7 @@ impl Engine {
         self.report_in_flight(index);
     }
 
-    /// Decides what follows a failed settle, and returns whether the message is to be settled again.
+    /// Decides what follows a failed settle, and returns whether the message goes back into its lane.
     fn plan_repeat(&mut self, key: Key, error: &Error) -> bool {
         let Some(Held {
             source,
@@ -153,6 +160,15 @@ impl Engine {
         let queue = self.sources[*source].queue();
         let mendable = error.kind() == ErrorKind::Configuration;
         let error = error.to_string();
+        // Without its delay, a retry still counts and a release still lets others by. So the worker waits instead.
+        if let Action::Retry { delay, .. } | Action::Release { delay } = &mut verdict.action
+            && !delay.is_zero()
+        {
+            error!(%queue, ?error, "the broker will not delay a message; holding it for up to {REFUSED_REST:?}");
+            self.resting
+                .push((self.now + std::mem::take(delay).min(REFUSED_REST), key));
+            return false;
+        }
         match &verdict.action {
             // The bare body was stored once, so it may fit where its record does not.
             Action::DeadLetter { body } if !mendable && body != delivery.body() => {
@@ -186,7 +202,7 @@ impl Engine {
         let Stage::Settling { verdict, .. } = &held.stage else {
             return;
         };
-        self.alone.take_if(|alone| *alone == key);
+        self.end_isolation_of(key);
         let source = &mut self.sources[held.source];
         source.held -= 1;
         let queue = source.queue().as_str();

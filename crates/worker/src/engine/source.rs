@@ -44,6 +44,7 @@ pub(super) struct Source {
 pub(super) struct Ask {
     /// The slots that are set aside for its result.
     pub(super) slots: usize,
+    pub(super) messages: usize,
     /// The worker has held nothing since it was made, so an empty result is conclusive.
     pub(super) idle: bool,
 }
@@ -100,7 +101,7 @@ impl Source {
     pub(super) fn pauses(&self) -> impl Iterator<Item = Instant> {
         let pauses = [
             self.paused_until,
-            self.lap.resting_until(),
+            self.lap.resting_until,
             self.acks.paused_until,
             self.moves.paused_until,
         ];

@@ -168,5 +168,5 @@ impl Engine {
 }
 
 fn has_nothing_for_us(source: &Source) -> bool {
-    source.ask.is_none() && (source.supply == Supply::Empty || source.lap.resting_until().is_some())
+    source.ask.is_none() && (source.supply == Supply::Empty || source.lap.is_barren())
 }

@@ -80,3 +80,36 @@ async fn suspects_run_alone_and_then_the_worker_fills_its_slots_again() {
     );
     assert_eq!((runs.len(), runs[9].in_flight), (10, 8));
 }
+
+/// Makes `suspect` ready, with two crashes, two seconds after the rig is returned.
+async fn rig_with_a_suspect_on_its_way() -> Rig {
+    let rig = Rig::default();
+    rig.send("suspect", json!({"sleep": 1})).await;
+    rig.crash_on_all().await;
+    rig.crash_on_all_for(secs(2.0)).await;
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_suspect_does_not_share_the_crash_of_a_handler_that_it_waits_for() {
+    let rig = rig_with_a_suspect_on_its_way().await;
+    rig.send("other", json!({"sleep": 6})).await;
+    let running = rig.start(options().with_lease(secs(3.0)));
+    sleep(secs(5.0)).await;
+    running.kill().await;
+
+    rig.drain(options()).await;
+    assert_eq!(rig.log(), ["other@0", "suspect@2", "other@1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_never_ends_holds_up_a_suspect_and_the_queue_only_briefly() {
+    let rig = rig_with_a_suspect_on_its_way().await;
+    rig.send("hangs", json!({"sleep": 99_999})).await;
+    let running = rig.start(options());
+    sleep(secs(3.0)).await;
+    rig.send("next", json!({})).await;
+    sleep(secs(12.0)).await;
+    assert_eq!(rig.log(), ["hangs@0", "suspect@2", "next@0"]);
+    running.kill().await;
+}

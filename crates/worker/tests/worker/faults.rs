@@ -125,3 +125,38 @@ async fn a_shutdown_ends_within_thirty_seconds_when_the_broker_is_gone() {
     assert!(asked.elapsed() < secs(30.0));
     assert_eq!(rig.stored(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retries_still_count_and_wait_when_the_broker_refuses_delays() {
+    let rig = Rig::default();
+    rig.send("a", json!({"fail": 9, "retry_after": 20})).await;
+    let running = Running::start(
+        outage(&rig, &[Call::Delay], Fault::Denied, 0.0, 9999.0),
+        rig.dispatcher(),
+        options(),
+    );
+    rig.emptied().await;
+    running.stop().await;
+    assert_eq!(rig.log(), ["a@0", "a@1", "a@2"]);
+    assert!(
+        rig.runs()
+            .windows(2)
+            .all(|pair| pair[1].started - pair[0].started >= secs(20.0))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_back_off_grows_when_only_waiting_calls_fail() {
+    let rig = Rig::default();
+    let tries = Arc::new(AtomicUsize::new(0));
+    let counter = tries.clone();
+    let transport = Faulty::new(&rig).with(move |call| {
+        (call == Call::Wait)
+            .then(|| counter.fetch_add(1, Ordering::SeqCst))
+            .and(Some(Fault::Down))
+    });
+    let running = Running::start(transport, rig.dispatcher(), options());
+    sleep(secs(60.0)).await;
+    running.stop().await;
+    assert!((12..35).contains(&tries.load(Ordering::SeqCst)));
+}

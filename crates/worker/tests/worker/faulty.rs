@@ -18,6 +18,10 @@ pub(crate) enum Call {
     DeadLetter,
     Return,
     Extend,
+    /// A retry or release with a delay. It is asked about before the call itself.
+    Delay,
+    /// A reserve that may wait. It is asked about before the call itself.
+    Wait,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +125,9 @@ struct FaultyConsumer(Faulty, Arc<dyn Consumer>);
 #[async_trait]
 impl Consumer for FaultyConsumer {
     async fn reserve(&self, demand: Demand) -> Result<Vec<Delivery>, Error> {
+        if !demand.wait().is_zero() {
+            self.0.meddle(Call::Wait, async { Ok(()) }).await?;
+        }
         let deliveries = self.0.meddle(Call::Reserve, self.1.reserve(demand)).await?;
         let with_group = |delivery: Delivery| {
             let envelope = Envelope::decode(delivery.body().clone()).unwrap();
@@ -142,7 +149,13 @@ impl Consumer for FaultyConsumer {
         };
         let mut results = Vec::new();
         for alike in batch.chunk_by(|one, next| call_of(&one.1) == call_of(&next.1)) {
-            let real = async { Ok(self.1.settle(alike.to_vec()).await) };
+            let real = async {
+                let delays = |action: &Action| matches!(action, Action::Retry { delay, .. } | Action::Release { delay } if !delay.is_zero());
+                if alike.iter().any(|(_, action)| delays(action)) {
+                    self.0.meddle(Call::Delay, async { Ok(()) }).await?;
+                }
+                Ok(self.1.settle(alike.to_vec()).await)
+            };
             let answer = self.0.meddle(call_of(&alike[0].1), real).await;
             results.extend(answer.unwrap_or_else(|error| vec![Err(error); alike.len()]));
         }

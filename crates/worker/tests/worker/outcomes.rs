@@ -1,8 +1,12 @@
 //! What each outcome does to its message.
 
+use std::sync::Arc;
+
 use babelqueue_envelope::{DeadRecord, Envelope, Limits};
 use babelqueue_producer::{Draft, Producer};
-use babelqueue_routing::{Dispatcher, Ending, HandlerMap, UnknownUrn};
+use babelqueue_routing::{
+    BindingError, Dispatcher, Ending, Handler, HandlerMap, HandlerResolver, UnknownUrn,
+};
 use babelqueue_worker::{Backoff, StopReason, Worker, WorkerError};
 use serde_json::json;
 use tokio::time::sleep;
@@ -179,7 +183,7 @@ async fn released_messages_stay_ready_for_peers_with_no_hot_loop_and_hold_up_no_
         assert_eq!(after, before);
         assert_eq!(rig.runs()[0].started, started);
         let laps = running.stop().await.count(Ending::Released) / strangers;
-        assert!((10..100).contains(&laps), "{laps} laps in 10 s");
+        assert!((5..100).contains(&laps), "{laps} laps in 10 s");
     }
 }
 
@@ -265,7 +269,7 @@ async fn a_handler_that_cannot_be_built_stops_the_worker_and_spends_no_attempt()
     struct Never;
 
     #[async_trait::async_trait]
-    impl babelqueue_routing::Handler for Never {
+    impl Handler for Never {
         async fn handle(
             &self,
             _: babelqueue_routing::Message,
@@ -292,4 +296,45 @@ async fn a_handler_that_cannot_be_built_stops_the_worker_and_spends_no_attempt()
     );
     assert!(rig.runs()[0].succeeded);
     assert_eq!((rig.broker.ready(QUEUE), rig.stored()), (before, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn identical_released_messages_do_not_hide_the_work_behind_them() {
+    let rig = Rig::default();
+    for _ in 0..200 {
+        rig.push(r#"{"job":"other","meta":{"schema_version":1}}"#)
+            .await;
+    }
+    rig.send("ours", json!({})).await;
+    let dispatcher = rig.dispatcher().on_unknown_urn(UnknownUrn::Release);
+    Worker::new(
+        rig.broker.clone(),
+        dispatcher,
+        options().with_stop_when_empty(true),
+    )
+    .run(QUEUE)
+    .await
+    .unwrap();
+    assert_eq!((rig.log(), rig.stored()), (vec!["ours@0".to_owned()], 200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_timeout_also_frees_a_slot_from_a_resolver_that_hangs() {
+    struct Hangs;
+
+    #[async_trait::async_trait]
+    impl HandlerResolver for Hangs {
+        async fn resolve(&self, _: &str) -> Result<Option<Arc<dyn Handler>>, BindingError> {
+            std::future::pending().await
+        }
+    }
+
+    let rig = Rig::default();
+    rig.send("a", json!({})).await;
+    rig.drain_with(
+        Dispatcher::new(Hangs),
+        options().with_handler_timeout(secs(1.0)),
+    )
+    .await;
+    assert_eq!(rig.blocks()[0].exception(), Some("Timeout"));
 }

@@ -95,9 +95,14 @@ impl Rig {
 
     /// Takes everything that is ready, and lets the leases run out.
     pub(crate) async fn crash_on_all(&self) {
+        self.crash_on_all_for(secs(1.0)).await;
+        sleep(secs(2.0)).await;
+    }
+
+    pub(crate) async fn crash_on_all_for(&self, lease: Duration) {
         let consumer = self
             .broker
-            .consume(&QUEUE.parse().unwrap(), ConsumeOptions::new(secs(1.0), 999))
+            .consume(&QUEUE.parse().unwrap(), ConsumeOptions::new(lease, 999))
             .await
             .unwrap();
         assert!(
@@ -107,7 +112,6 @@ impl Rig {
                 .unwrap()
                 .is_empty()
         );
-        sleep(secs(2.0)).await;
     }
 
     pub(crate) fn handlers(&self) -> HandlerMap {
