@@ -20,6 +20,8 @@ use crate::publisher::{Publisher, Wait};
 /// A quorum queue counts each reading as a delivery, and by default drops a message after 20. Once the
 /// first message has this many, the queue is rewritten, which restarts the counts.
 const WORN: u64 = 10;
+/// How many more dead letters a pass that ends early reads, to keep a quorum queue in order.
+const READ_ON: u64 = 10_000;
 
 pub(super) struct AmqpCursor {
     /// Its own, so that the broker takes back what was read as soon as the cursor is dropped.
@@ -78,19 +80,13 @@ impl AmqpCursor {
             && bytes < PAGE_BYTES
             && let Some(reader) = self.readers.get_mut(self.current)
         {
-            let unread = reader.unread;
-            let taken = reader.read(&self.connection, max - page.len()).await?;
-            let Some((_, first)) = taken.first() else {
-                (self.current, self.begun) = (self.current + 1, false);
-                continue;
+            let taken = if std::mem::replace(&mut self.begun, true) {
+                reader.read(&self.connection, max - page.len()).await?
+            } else {
+                begin(&self.connection, &self.publisher, reader, self.section).await?
             };
-            if !std::mem::replace(&mut self.begun, true)
-                && first.redelivered
-                && delivery_count(&first.properties) >= Some(WORN)
-            {
-                rewrite(&self.connection, &self.publisher, reader, taken).await?;
-                reader.unread = unread;
-                continue;
+            if taken.is_empty() {
+                (self.current, self.begun) = (self.current + 1, false);
             }
             let location: Arc<str> = reader.queue.clone().into();
             for (lane, delivery) in taken {
@@ -111,6 +107,18 @@ impl AmqpCursor {
         Ok(page)
     }
 
+    async fn release(&mut self) -> Result<(), Error> {
+        let connection = &self.connection;
+        for reader in self.readers.iter_mut().filter(|_| connection.is_usable()) {
+            // A quorum queue may put returned messages behind unread ones, so leave none unread.
+            if reader.quorum && self.section == Section::Dead && reader.unread <= READ_ON {
+                while !reader.read(connection, usize::MAX).await?.is_empty() {}
+            }
+            reader.release(connection).await?;
+        }
+        Ok(())
+    }
+
     /// Claims a record for disposal. `None` means that it is already taken.
     fn claim<'a>(&self, receipt: &'a Receipt) -> Result<Option<(&'a Held, Arc<Lane>)>, Error> {
         let held = receipt.get::<Held>()?;
@@ -128,6 +136,31 @@ impl AmqpCursor {
         held.taken.store(true, Ordering::Relaxed);
         Ok(Some((held, lane)))
     }
+}
+
+/// Reads a queue's first message, and learns from it what kind of queue this is.
+async fn begin(
+    connection: &Connection,
+    publisher: &Publisher,
+    reader: &mut Reader,
+    section: Section,
+) -> Result<Vec<(Arc<Lane>, Delivery)>, Error> {
+    let readings = |taken: &[(_, Delivery)]| delivery_count(&taken.first()?.1.properties);
+    let unread = reader.unread;
+    let mut taken = reader.read(connection, 1).await?;
+    // From RabbitMQ 4 a quorum queue shows its count only on a second delivery.
+    let fresh = taken.iter().any(|(_, first)| !first.redelivered);
+    if section == Section::Dead && fresh && readings(&taken).is_none() {
+        reader.unread_first(connection).await?;
+        taken = reader.read(connection, 1).await?;
+    }
+    reader.quorum = readings(&taken).is_some();
+    if readings(&taken) >= Some(WORN) {
+        rewrite(connection, publisher, reader, taken).await?;
+        reader.unread = unread;
+        taken = reader.read(connection, 1).await?;
+    }
+    Ok(taken)
 }
 
 /// Moves every message that `reader` has yet to read to the tail of its queue, in order.
@@ -223,14 +256,9 @@ impl Cursor for AmqpCursor {
         each_on_queue(&self.queue, results)
     }
 
-    async fn finish(self: Box<Self>) -> Result<(), Error> {
-        if self.connection.is_usable() {
-            for reader in &self.readers {
-                let released = reader.release(&self.connection).await;
-                released.map_err(|error| on_queue(&self.queue, &error))?;
-            }
-        }
+    async fn finish(mut self: Box<Self>) -> Result<(), Error> {
+        let released = self.release().await;
         self.connection.close().await;
-        Ok(())
+        released.map_err(|error| on_queue(&self.queue, &error))
     }
 }

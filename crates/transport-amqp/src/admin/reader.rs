@@ -3,15 +3,16 @@
 //! The broker keeps what was read, so the client's memory is bounded, and puts it back in its place when
 //! the pass ends, however that happens.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use babelqueue_transport::{Error, QueueName};
 use lapin::Channel;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicGetOptions, BasicNackOptions};
+use tokio::time::{Instant, sleep};
 
-use crate::connection::{Connection, start};
+use crate::connection::{Connection, lock, start};
 use crate::queues::{count_on, wire_name};
 
 /// The broker scans a channel's unacknowledged messages for each acknowledgement. Spreading them over
@@ -20,12 +21,21 @@ const LANE_MESSAGES: u64 = 4096;
 /// How many requests are in flight at once.
 const PIPELINE: usize = 32;
 pub(super) const PAGE_BYTES: usize = 4 << 20;
+const RETURN_PATIENCE: Duration = Duration::from_secs(2);
+const RETURN_POLL: Duration = Duration::from_millis(2);
+/// The broker sends a channel's commands to a quorum queue in order only while few are unanswered.
+const RETURNS_AT_ONCE: usize = 16;
+const REQUEUE: BasicNackOptions = BasicNackOptions {
+    multiple: false,
+    requeue: true,
+};
 
 /// A channel that holds a stretch of the queue.
 pub(super) struct Lane {
     channel: Channel,
     queue: QueueName,
-    held: AtomicUsize,
+    /// For each delivery, whether it is still held. Tags count from 1.
+    held: Mutex<Vec<bool>>,
 }
 
 impl Lane {
@@ -37,11 +47,38 @@ impl Lane {
         for ack in acks.collect::<Vec<_>>() {
             connection.ask(ack).await?;
         }
-        self.held.fetch_sub(tags.len(), Ordering::Relaxed);
+        self.forget(tags);
         connection
             .ask(count_on(&self.channel, &self.queue))
             .await
             .map(drop)
+    }
+
+    async fn requeue(&self, connection: &Connection, tags: &[u64]) -> Result<(), Error> {
+        for tag in tags {
+            connection
+                .ask(self.channel.basic_nack(*tag, REQUEUE))
+                .await?;
+        }
+        self.forget(tags);
+        Ok(())
+    }
+
+    fn forget(&self, tags: &[u64]) {
+        let mut held = lock(&self.held);
+        for tag in tags {
+            if let Some(held) = held.get_mut((*tag as usize).wrapping_sub(1)) {
+                *held = false;
+            }
+        }
+    }
+
+    fn held_tags(&self) -> Vec<u64> {
+        let held = lock(&self.held);
+        (1..)
+            .zip(&*held)
+            .filter_map(|(tag, held)| held.then_some(tag))
+            .collect()
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -53,6 +90,8 @@ pub(super) struct Reader {
     pub(super) queue: QueueName,
     /// How many of the messages that were there at the start are still to be read.
     pub(super) unread: u64,
+    /// Whether a delivery has shown it to be a quorum queue.
+    pub(super) quorum: bool,
     lanes: Vec<Arc<Lane>>,
     lane_room: u64,
     lane_size: u64,
@@ -64,6 +103,7 @@ impl Reader {
         Self {
             queue,
             unread,
+            quorum: false,
             lanes: Vec::new(),
             lane_room: 0,
             // Two readers must stay within the broker's default of 2,047 channels.
@@ -109,7 +149,7 @@ impl Reader {
                     .map(|got| (lane.clone(), got.delivery)),
             );
         }
-        lane.held.fetch_add(taken.len(), Ordering::Relaxed);
+        lock(&lane.held).extend(taken.iter().map(|_| true));
         self.largest = taken.iter().map(|(_, delivery)| delivery.data.len()).max();
         self.lane_room -= count;
         // If the queue ran dry, someone else has the rest.
@@ -125,29 +165,69 @@ impl Reader {
         if let Some(lane) = self.lanes.last().filter(|_| self.lane_room > 0) {
             return Ok(lane.clone());
         }
-        self.lanes
-            .retain(|lane| lane.held.load(Ordering::Relaxed) > 0);
+        self.lanes.retain(|lane| lock(&lane.held).contains(&true));
         let lane = Arc::new(Lane {
             channel: connection.channel().await?,
             queue: self.queue.clone(),
-            held: AtomicUsize::new(0),
+            held: Mutex::default(),
         });
         self.lanes.push(lane.clone());
         self.lane_room = self.lane_size;
         Ok(lane)
     }
 
-    /// Puts back what is still held, oldest first: a quorum queue keeps the order of the returns.
-    pub(super) async fn release(&self, connection: &Connection) -> Result<(), Error> {
-        let all = BasicNackOptions {
-            multiple: true,
-            requeue: true,
-        };
-        for lane in self.lanes.iter().filter(|lane| lane.is_open()) {
-            connection.ask(lane.channel.basic_nack(0, all)).await?;
-            connection.ask(count_on(&lane.channel, &self.queue)).await?;
-            connection.close_channel(&lane.channel).await?;
+    /// Puts back the only message read so far, so that it is read again.
+    pub(super) async fn unread_first(&mut self, connection: &Connection) -> Result<(), Error> {
+        if let Some(lane) = self.lanes.first() {
+            lane.requeue(connection, &[1]).await?;
+            self.unread += 1;
         }
         Ok(())
+    }
+
+    /// Puts back what is still held.
+    pub(super) async fn release(&self, connection: &Connection) -> Result<(), Error> {
+        let lanes = self.lanes.iter().filter(|lane| lane.is_open());
+        if self.lanes.is_empty() {
+            return Ok(());
+        }
+        let spare = connection.channel().await?;
+        let ready = || connection.ask(count_on(&spare, &self.queue));
+        let mut count = ready().await?;
+        if self.quorum {
+            // It lines messages up as they come back.
+            for lane in lanes {
+                for tags in lane.held_tags().chunks(RETURNS_AT_ONCE) {
+                    lane.requeue(connection, tags).await?;
+                    count = await_count(ready, count + tags.len() as u64).await?;
+                }
+            }
+        } else {
+            // It finds each its old place, which is quick only for a whole channel that goes in front.
+            for lane in lanes.rev() {
+                connection.close_channel(&lane.channel).await?;
+                count = await_count(ready, count + lane.held_tags().len() as u64).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Waits until returned messages are ready, which nothing confirms. Others may take them meanwhile, so
+/// this also ends when the count has stopped growing.
+async fn await_count<F: Future<Output = Result<u64, Error>>>(
+    ready: impl Fn() -> F,
+    expected: u64,
+) -> Result<u64, Error> {
+    let (mut last, mut grew) = (0, Instant::now());
+    loop {
+        let count = ready().await?;
+        if count > last {
+            (last, grew) = (count, Instant::now());
+        }
+        if count >= expected || count < last || grew.elapsed() > RETURN_PATIENCE {
+            return Ok(count);
+        }
+        sleep(RETURN_POLL).await;
     }
 }
