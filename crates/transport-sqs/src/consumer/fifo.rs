@@ -37,7 +37,6 @@ impl Fifo {
             if message.earlier_receives == 0 {
                 return 0;
             }
-            self.be_cautious(Duration::ZERO);
             // No worker has run a message whose predecessor is still in the queue.
             if is_follower {
                 *self.unrun(&message.id) = message.earlier_receives;

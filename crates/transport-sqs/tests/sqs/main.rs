@@ -1,6 +1,14 @@
 //! The SQS transport against moto, an emulator on loopback.
 
+mod admin;
+mod binding;
+mod faults;
+mod fifo;
+mod limits;
+mod requeue;
+mod spy;
 mod support;
+mod worker;
 
 mod standard_suite {
     babelqueue_testkit::transport_suite!(crate::support::fresh(""));
