@@ -51,21 +51,21 @@ impl Layout {
 }
 
 impl Sessions {
-    /// The layout as last seen, or as it is now if a table was missing then.
+    /// The layout for a write. It is the one last seen, unless the table of messages was missing then.
     pub(crate) async fn layout(&self) -> Result<Layout, Error> {
         let known = lock(&self.db.layout).clone();
-        match known.filter(|layout| layout.jobs.is_some() && layout.failed.is_some()) {
+        match known.filter(|layout| layout.jobs.is_some()) {
             Some(layout) => Ok(layout),
             None => self.inspect(true).await,
         }
     }
 
-    /// The same for a send, which can do without the table of dead letters.
-    pub(crate) async fn layout_of_jobs(&self) -> Result<Layout, Error> {
+    /// The layout for an operator, who needs both tables and creates neither.
+    pub(crate) async fn layout_as_it_is(&self) -> Result<Layout, Error> {
         let known = lock(&self.db.layout).clone();
-        match known.filter(|layout| layout.jobs.is_some()) {
+        match known.filter(|layout| layout.jobs.is_some() && layout.failed.is_some()) {
             Some(layout) => Ok(layout),
-            None => self.inspect(true).await,
+            None => self.inspect(false).await,
         }
     }
 

@@ -51,7 +51,7 @@ impl Sender {
         queue: &QueueName,
         batch: &[Outgoing],
     ) -> Results {
-        let layout = match self.sessions.layout_of_jobs().await {
+        let layout = match self.sessions.layout().await {
             Ok(layout) => layout,
             Err(error) => return vec![Err(error.context(Sending(queue))); batch.len()],
         };

@@ -111,10 +111,22 @@ impl Sql {
     }
 
     pub(crate) fn delete(mut self, table: &Table, ids: impl IntoIterator<Item = i64>) -> Statement {
-        let (ids, by_id) = (self.id_in(ids), self.dialect.by_id());
-        // MySQL takes an index hint only in this form, and a scan would wait on others' rows.
-        let target = self.dialect.pick("", &table.to_string(), "").to_owned();
-        self.finish(format!("DELETE {target} FROM {table} {by_id} WHERE {ids}"))
+        let by_id = self.dialect.by_id();
+        if self.dialect != Dialect::MySql {
+            let ids = self.id_in(ids);
+            return self.finish(format!("DELETE FROM {table} {by_id} WHERE {ids}"));
+        }
+        // Given a list, MariaDB scans a small table whatever the hint, and waits on others' rows.
+        let ids: Vec<_> = ids
+            .into_iter()
+            .map(|id| format!("SELECT {id} AS id"))
+            .collect();
+        self.cached = false;
+        self.finish(format!(
+            "DELETE {table} FROM ({}) AS chosen_rows STRAIGHT_JOIN {table} {by_id} \
+             ON {table}.id = chosen_rows.id",
+            ids.join(" UNION ALL ")
+        ))
     }
 
     /// The text that inserts `rows` in order.

@@ -96,7 +96,7 @@ impl SqlTransport {
         let db = &self.sessions.db;
         let send = async {
             db.check_kind(&connection)?;
-            let layout = self.sessions.layout_of_jobs().await?;
+            let layout = self.sessions.layout().await?;
             let row = NewRow::checked_job(db, &layout, &queue, &message)?;
             // The application's session may not be strict, and would then store question marks.
             if !layout.jobs(db)?.all_of_unicode && !row.body.is_ascii() {

@@ -38,7 +38,7 @@ impl SqlCursor {
         section: Section,
     ) -> Result<Self, Error> {
         let db = &sessions.db;
-        let layout = sessions.layout().await?;
+        let layout = sessions.layout_as_it_is().await?;
         let table = match section {
             Section::Dead => layout.failed(db).map(|_| db.failed.clone())?,
             _ => layout.jobs(db).map(|_| db.jobs.clone())?,

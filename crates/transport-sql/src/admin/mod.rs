@@ -36,7 +36,7 @@ fn is_in(db: &Database, sql: &mut Sql, section: Section) -> String {
 impl SqlTransport {
     async fn count(&self, queue: &QueueName) -> Result<Stats, Error> {
         let db = &*self.sessions.db;
-        let layout = self.sessions.layout().await?;
+        let layout = self.sessions.layout_as_it_is().await?;
         layout.jobs(db)?;
         let mut sql = db.sql();
         let (jobs, name) = (&db.jobs, sql.bind(queue.as_str()));
@@ -105,7 +105,7 @@ impl Admin for SqlTransport {
             &self.sessions.db,
             format!("storing a dead letter of queue {queue:?}"),
         );
-        let layout = match self.sessions.layout().await {
+        let layout = match self.sessions.layout_as_it_is().await {
             Ok(layout) => layout,
             Err(error) => return vec![Err(error.context(doing)); batch.len()],
         };

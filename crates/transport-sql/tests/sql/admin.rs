@@ -1,0 +1,171 @@
+//! What the operator's tools see.
+
+use std::time::Duration;
+
+use babelqueue_transport::admin::{Disposal, Section};
+use babelqueue_transport::{ErrorKind, Headers, Outgoing, Transport};
+use babelqueue_transport_sql::SqlTransport;
+
+use crate::initphp::Php;
+use crate::support::*;
+
+on_every_database! {
+    the_doctor_finds_a_peer_in_another_zone_and_nothing_once_they_agree
+    the_doctor_reports_a_missing_table_and_an_abandoned_lease_and_mends_neither
+    the_age_of_the_oldest_allows_for_the_zone
+    a_page_of_large_records_is_bounded_in_bytes
+    a_dead_letter_that_cannot_be_moved_stays
+}
+
+async fn codes(transport: &SqlTransport) -> Vec<&'static str> {
+    let findings = transport.admin().unwrap().diagnose(&queue()).await.unwrap();
+    findings.iter().map(|finding| finding.code()).collect()
+}
+
+async fn the_doctor_finds_a_peer_in_another_zone_and_nothing_once_they_agree(db: Db) {
+    let db = db.with_initphp_tables().await;
+    let utc = db.transport().await;
+    send(&utc, (0..20).map(body)).await;
+    assert_eq!(codes(&utc).await, [""; 0]);
+
+    Php::new(&db, -5).await.publish(0).await;
+    let findings = utc.admin().unwrap().diagnose(&queue()).await.unwrap();
+    assert!(
+        findings.len() == 1
+            && findings[0]
+                .description()
+                .contains(r#""php" have times 300 minutes behind"#),
+        "{findings:?}"
+    );
+
+    db.run("DELETE FROM jobs").await;
+    Php::new(&db, 3).await.publish(0).await;
+    assert_eq!(
+        codes(&utc).await,
+        ["stamps_in_the_future", "time_zone_skew"]
+    );
+    assert_eq!(
+        codes(&db.transport_with("time_zone=Europe/Istanbul").await).await,
+        [""; 0]
+    );
+}
+
+async fn the_doctor_reports_a_missing_table_and_an_abandoned_lease_and_mends_neither(db: Db) {
+    let transport = db.transport().await;
+    send(&transport, [body(0)]).await;
+    Taker::new(&transport).await.one().await;
+    db.expire_leases().await;
+    db.run("DROP TABLE jobs_failed").await;
+    for _ in 0..2 {
+        assert_eq!(
+            codes(&transport).await,
+            ["missing_dead_letter_queue", "expired_leases"]
+        );
+        let stats = transport.admin().unwrap().stats(&queue()).await.unwrap();
+        assert_eq!((stats.in_flight(), stats.dead()), (Some(1), 0));
+    }
+}
+
+async fn the_age_of_the_oldest_allows_for_the_zone(db: Db) {
+    let transport = db.transport_with("time_zone=Asia/Tokyo").await;
+    send(&transport, [body(0)]).await;
+    db.run(&format!(
+        "UPDATE jobs SET created_at = '{}'",
+        wall(9, -1000)
+    ))
+    .await;
+    let age = transport
+        .admin()
+        .unwrap()
+        .stats(&queue())
+        .await
+        .unwrap()
+        .oldest_age()
+        .unwrap();
+    assert!(
+        (Duration::from_secs(1000)..Duration::from_secs(1500)).contains(&age),
+        "{age:?}"
+    );
+}
+
+async fn a_page_of_large_records_is_bounded_in_bytes(db: Db) {
+    let transport = db.transport().await;
+    let admin = transport.admin().unwrap();
+    let stored = admin
+        .store_dead(&queue(), vec![Outgoing::new(vec![b'x'; 1 << 20]); 6])
+        .await;
+    assert!(stored.iter().all(Result::is_ok));
+    let mut cursor = admin.browse(&queue(), Section::Dead, false).await.unwrap();
+    for expected in [4, 2, 0] {
+        assert_eq!(cursor.next_page(100).await.unwrap().len(), expected);
+    }
+}
+
+async fn a_dead_letter_that_cannot_be_moved_stays(db: Db) {
+    let transport = db.transport().await;
+    let admin = transport.admin().unwrap();
+    admin
+        .store_dead(&queue(), vec![Outgoing::new(dead(&body(0), "failed")); 2])
+        .await;
+    let mut cursor = admin.browse(&queue(), Section::Dead, false).await.unwrap();
+    let page = cursor.next_page(10).await.unwrap();
+    let plain = Outgoing::new(body(0));
+    let headed = plain
+        .clone()
+        .with_headers(Headers::from_iter([("bq-replay-bypass", "1")]));
+    let moves = page.iter().zip([headed, plain]);
+    let moves = moves.map(|(stored, message)| {
+        (
+            stored.receipt().clone(),
+            Disposal::Move {
+                queue: queue(),
+                message,
+            },
+        )
+    });
+    let mut results = cursor.dispose(moves.collect()).await;
+    assert_error(results.remove(0), ErrorKind::Refused, "headers");
+    assert!(results.remove(0).unwrap());
+    assert_eq!(
+        (db.count("jobs").await, db.count("jobs_failed").await),
+        (1, 1)
+    );
+}
+
+/// MariaDB lets a session say what time it is.
+#[tokio::test]
+async fn the_databases_clock_decides_and_the_doctor_reports_its_skew() {
+    use sqlx::Executor;
+
+    let db = Db::fresh(Kind::MySql);
+    db.transport().await;
+    let pool = sqlx::mysql::MySqlPoolOptions::new().after_connect(|connection, _| {
+        // 2033-05-18 03:33:20.5 UTC.
+        Box::pin(async {
+            connection
+                .execute("SET timestamp = 2000000000.5")
+                .await
+                .map(drop)
+        })
+    });
+    let options = babelqueue_transport_sql::SqlOptions::new().time_zone("Europe/Berlin");
+    let transport = SqlTransport::from_pool(pool.connect_lazy(&db.url).unwrap(), options)
+        .await
+        .unwrap();
+    send(&transport, [body(0)]).await;
+    try_send(
+        &transport,
+        Outgoing::new(body(1)).with_delay(Duration::from_secs(1)),
+    )
+    .await
+    .unwrap();
+    assert_eq!(Taker::new(&transport).await.ready(10).await.len(), 1);
+    let rows = db
+        .run("SELECT available_at, reserved_at FROM jobs ORDER BY id")
+        .await;
+    assert_eq!(
+        rows,
+        [["2033-05-18 05:33:20"; 2], ["2033-05-18 05:33:22", "NULL"]]
+    );
+    assert_eq!(codes(&transport).await, ["clock_skew"]);
+}

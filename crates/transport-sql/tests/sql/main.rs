@@ -1,0 +1,34 @@
+//! The SQL transport against real SQLite, MariaDB and PostgreSQL databases.
+
+/// Makes a test on each database of each `async fn(Db)`.
+macro_rules! on_every_database {
+    ($($test:ident)*) => {
+        on_databases!(sqlite Sqlite: $($test)*);
+        on_databases!(mysql MySql: $($test)*);
+        on_databases!(postgres Postgres: $($test)*);
+    };
+}
+
+macro_rules! on_databases {
+    ($module:ident $kind:ident: $($test:ident)*) => {
+        mod $module {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test($crate::support::Db::fresh($crate::support::Kind::$kind)).await;
+            }
+        )*}
+    };
+}
+
+mod admin;
+mod backlog;
+mod connect;
+mod contention;
+mod idempotency;
+mod initphp;
+mod limits;
+mod outages;
+mod outbox;
+mod suite;
+mod support;
+mod transaction;
