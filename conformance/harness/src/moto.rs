@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::server::{Recipe, Server, server_methods};
+use crate::server::{Recipe, Server, in_own_session, server_methods};
 use crate::{Signal, free_port, python, temp_dir};
 
 /// A private moto server, which emulates SQS. Its queues do not survive a restart.
@@ -27,7 +27,7 @@ impl Moto {
     /// Starts an emulator.
     pub fn start() -> Self {
         let port = free_port();
-        let mut command = python();
+        let mut command = in_own_session(&python());
         command.args([
             "-m",
             "moto.server",

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::server::{Recipe, Server, server_methods};
+use crate::server::{Recipe, Server, in_own_session, server_methods};
 use crate::{Certificates, Process, Signal, free_port, output_of, program, temp_dir, wait_until};
 
 /// Every Erlang VM that we start listens on loopback only, starts no port mapper, and neither
@@ -109,12 +109,8 @@ impl RabbitMq {
 
 /// A RabbitMQ program that reads and writes only in `dir`, and sees no other node.
 fn node_command(name: &str, dir: &Path, epmd_port: u16) -> Command {
-    // Erlang yields the processor so often that a busy machine starves it. Linux shares time among
-    // sessions first, so a session of its own makes it start several times sooner there.
-    let mut command = program("setsid");
+    let mut command = in_own_session(&program(name));
     command
-        .arg("--wait")
-        .arg(program(name).get_program())
         .env("HOME", dir)
         .env("LC_ALL", "C.UTF-8")
         .env("ERL_FLAGS", ERL_FLAGS)

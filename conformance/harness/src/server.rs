@@ -9,7 +9,7 @@ use std::time::Instant;
 use tempfile::TempDir;
 
 use crate::wait::POLL_INTERVAL;
-use crate::{PATIENCE, Process, Signal};
+use crate::{PATIENCE, Process, Signal, program};
 
 /// What differs from one server to the next.
 #[derive(Debug)]
@@ -84,6 +84,21 @@ impl Server {
         }
         *running = Some(process);
     }
+}
+
+/// `command`'s program and environment, run in a session of its own.
+///
+/// Linux shares the processors among sessions first. That keeps a busy machine from starving Erlang,
+/// which yields all the time, and moto, which serves every test from one thread.
+pub(crate) fn in_own_session(command: &Command) -> Command {
+    let mut setsid = program("setsid");
+    setsid.arg("--wait").arg(command.get_program());
+    setsid.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    setsid
 }
 
 /// Gives a type with `port` and `server` fields the methods that every server has.

@@ -1,0 +1,11 @@
+//! What must hold when processes, brokers, networks and messages misbehave.
+
+mod bad_input;
+mod crashes;
+mod delays;
+mod leases;
+mod network;
+mod restarts;
+mod shutdown;
+mod sizes;
+mod start_up;
