@@ -1,0 +1,79 @@
+//! The project's targets, as ratios of medians from one run.
+
+use std::ops::RangeInclusive;
+
+use crate::cases::*;
+use crate::results::{Results, Series};
+
+fn at_least(bound: f64) -> RangeInclusive<f64> {
+    bound..=f64::INFINITY
+}
+
+fn at_most(bound: f64) -> RangeInclusive<f64> {
+    0.0..=bound
+}
+
+pub(crate) fn table(results: &Results) -> String {
+    let ratio = |case, one, other, wanted| {
+        let measured = results
+            .find(case, one)
+            .zip(results.find(case, other))
+            .map(|(a, b)| a.value() / b.value());
+        (format!("{case}: {one} ÷ {other}"), measured, wanted)
+    };
+    let peak = |backlog| {
+        results
+            .find(BACKLOG, backlog)?
+            .median(|sample| sample.peak_mb)
+    };
+    let targets = [
+        ratio(REDIS, OURS, APALIS, at_least(1.3)),
+        ratio(REDIS, OURS, CEILING, at_least(0.7)),
+        ratio(REDIS, TELEMETRY, OURS, at_least(0.8)),
+        ratio(REDIS_SEND, OURS, CEILING, at_least(0.6)),
+        ratio(REDIS_TASKS, "256 tasks", "1 task", at_least(5.0)),
+        ratio(LATENCY, OURS, CEILING, at_most(2.0)),
+        ratio(BACKLOG, "1,000,000", "100,000", at_least(0.8)),
+        (
+            "Its peak memory: 1,000,000 ÷ 100,000".to_owned(),
+            peak("1,000,000").zip(peak("100,000")).map(|(a, b)| a / b),
+            at_most(1.25),
+        ),
+        (
+            "Its peak memory at 1,000,000, in MB".to_owned(),
+            peak("1,000,000"),
+            at_most(25.0),
+        ),
+        ratio(IN_FLIGHT, "out of order", "in order", at_least(0.6)),
+        ratio(AMQP, OURS, CEILING, at_least(0.8)),
+        ratio(AMQP_SEND, OURS, CEILING, at_least(0.8)),
+        ratio(AMQP_TASKS, "256 tasks", "1 task", at_least(5.0)),
+        ratio(DECODE, OURS, SERDE, at_least(1.0)),
+        ratio(SQLITE[0], OURS, APALIS, at_least(1.0)),
+        ratio(SQLITE[1], "1,000,000", "100,000", at_least(0.7)),
+        ratio(POSTGRES[0], OURS, APALIS, at_least(1.0)),
+        ratio(POSTGRES[1], "1,000,000", "100,000", at_least(0.7)),
+        (
+            SQS.to_owned(),
+            results.find(SQS, OURS).map(Series::value),
+            at_most(0.25),
+        ),
+    ];
+
+    let mut table = "| Target | Wanted | Measured | |\n|---|--:|--:|---|\n".to_owned();
+    for (name, measured, wanted) in targets {
+        let Some(measured) = measured else { continue };
+        let bound = if wanted.end().is_finite() {
+            format!("≤ {}", wanted.end())
+        } else {
+            format!("≥ {}", wanted.start())
+        };
+        let verdict = if wanted.contains(&measured) {
+            "met"
+        } else {
+            "**missed**"
+        };
+        table += &format!("| {name} | {bound} | {measured:.2} | {verdict} |\n");
+    }
+    table
+}
