@@ -1,1 +1,30 @@
-//! The probe, and the interoperability and fault tests.
+//! Compiles the Rust in the manual: each page is the documentation of a module, so its code is a doctest.
+#![cfg(doctest)]
+
+macro_rules! pages {
+    ($($name:ident),*) => {$(
+        #[doc = include_str!(concat!("../../docs/", stringify!($name), ".md"))]
+        mod $name {}
+    )*};
+}
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+pages!(
+    architecture,
+    compatibility,
+    envelope,
+    guarantees,
+    handlers,
+    interoperability,
+    middleware,
+    operations,
+    performance,
+    rabbitmq,
+    redis,
+    sql,
+    sqs,
+    testing,
+    transports
+);
