@@ -1,10 +1,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use babelqueue_envelope::{DeadLetter, DeadRecord, Job};
 use babelqueue_producer::Producer;
-use babelqueue_routing::{Dispatcher, HandlerMap, Incoming, Message};
+use babelqueue_routing::{Dispatcher, Event, HandlerMap, Incoming, Message, Observer};
 use babelqueue_transport::admin::Admin;
 use babelqueue_transport::{
     Capabilities, ConsumeOptions, Consumer, Error, MemoryTransport, Outgoing, QueueName, Transport,
@@ -12,11 +11,9 @@ use babelqueue_transport::{
 use babelqueue_worker::{Report, Worker, WorkerOptions};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
 use super::TestMessage;
-
-/// How often a drain looks whether its queue is empty.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// An in-memory broker that remembers every send. Clones share it.
 ///
@@ -73,12 +70,13 @@ impl TestBroker {
         dispatcher: Dispatcher,
         options: WorkerOptions,
     ) -> Report {
+        let progress = Arc::new(Progress::default());
         let emptied = async {
             while !self.is_drained(queue).await {
-                tokio::time::sleep(LOOK_EVERY).await;
+                progress.0.notified().await;
             }
         };
-        let worker = Worker::new(self.clone(), dispatcher, options);
+        let worker = Worker::new(self.clone(), dispatcher.observe(progress.clone()), options);
         worker
             .run_until(queue, emptied)
             .await
@@ -171,6 +169,19 @@ impl Transport for TestBroker {
     }
 }
 
+/// Wakes a drain when its queue may have become empty.
+#[derive(Default)]
+struct Progress(Notify);
+
+impl Observer for Progress {
+    fn on_event(&self, event: &Event<'_>) {
+        // The heartbeat covers a last message that another worker took.
+        if let Event::Settled(_) | Event::Heartbeat = event {
+            self.0.notify_one();
+        }
+    }
+}
+
 /// A dead letter in a [`TestBroker`].
 #[derive(Clone, Debug)]
 pub struct Dead {
@@ -198,64 +209,5 @@ impl Dead {
     /// The message, with its final `attempts`. Poison has none.
     pub fn message(&self) -> Option<&Message> {
         self.message.as_ref()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde::{Deserialize, Serialize};
-
-    use super::*;
-
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    struct Receipt {
-        attempt: u64,
-    }
-
-    impl Job for Receipt {
-        const URN: &'static str = "urn:babel:receipts:requested";
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_drain_waits_out_the_back_off_and_shows_what_was_sent_and_what_died() {
-        let broker = TestBroker::new();
-        let producer = broker.producer("receipts");
-        let handlers = HandlerMap::new().register_fn("order", move |message| {
-            let producer = producer.clone();
-            async move {
-                producer
-                    .send_job(&Receipt {
-                        attempt: message.attempts(),
-                    })
-                    .await?;
-                Err("declined".into())
-            }
-        });
-        let order = broker
-            .producer("orders")
-            .send("order", &Receipt { attempt: 9 })
-            .await
-            .unwrap();
-        broker.drain("orders", Dispatcher::new(handlers)).await;
-
-        assert_eq!(
-            broker.sent_jobs::<Receipt>(),
-            [0, 1, 2].map(|attempt| Receipt { attempt })
-        );
-        assert!(
-            broker
-                .sent()
-                .iter()
-                .all(|message| message.trace_id() == order.trace_id())
-        );
-        let dead = broker.dead_letters("orders").remove(0);
-        assert_eq!(
-            (
-                dead.reason(),
-                dead.error(),
-                dead.message().unwrap().attempts()
-            ),
-            ("failed", "declined", 3)
-        );
     }
 }
