@@ -20,11 +20,19 @@ use babelqueue_routing::{HandlerMap, HandlerResult, Message};
 use serde::de::DeserializeOwned;
 use tracing::{Dispatch, Span, dispatcher};
 
+use crate::overrun::all_held;
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for babelqueue_routing::HandlerMap {}
+}
+
 /// Registers plain functions, which run on tokio's blocking threads in their message's trace and span.
 ///
-/// A timeout or the end of a drain cannot stop a thread. Long work should watch
-/// [`Message::lease`]. To send from such a handler, use `tokio::runtime::Handle::current().block_on`.
-pub trait RegisterBlocking {
+/// A timeout or the end of a drain cannot stop a thread. It keeps its idempotency claim and its place
+/// under a cap until it ends, so long work should watch [`Message::lease`]. To send from such a handler,
+/// use `tokio::runtime::Handle::current().block_on`.
+pub trait RegisterBlocking: sealed::Sealed {
     /// Routes `urn` to a function that may block.
     fn register_blocking(
         self,
@@ -61,7 +69,9 @@ impl RegisterBlocking for HandlerMap {
 async fn off_thread(work: impl FnOnce() -> HandlerResult + Send + 'static) -> HandlerResult {
     let trace_id = current_trace_id().unwrap_or_default();
     let (subscriber, span) = (dispatcher::get_default(Dispatch::clone), Span::current());
+    let held = all_held();
     let thread = tokio::task::spawn_blocking(move || {
+        let _until_the_work_ends = held;
         // One poll by hand sets the trace. Under `block_on`, the work could not itself call `block_on`.
         let traced = pin!(in_trace(trace_id, async {
             dispatcher::with_default(&subscriber, || span.in_scope(work))

@@ -41,6 +41,8 @@ pub mod tracing;
 mod deferral;
 #[cfg(any(all(feature = "flow", feature = "redis"), feature = "idempotency"))]
 mod outage;
+#[cfg(any(feature = "blocking", feature = "flow", feature = "idempotency"))]
+mod overrun;
 #[cfg(all(feature = "redis", any(feature = "flow", feature = "idempotency")))]
 mod redis_call;
 #[cfg(any(feature = "schemas", feature = "encryption"))]

@@ -112,11 +112,12 @@ impl Schemas {
             path: path.to_string(),
             problem,
         };
-        let data = serde_json::from_str(data).map_err(|_| {
-            violation(
-                DataPath::default(),
-                "it is not JSON of fewer than 128 levels".to_owned(),
-            )
+        // A syntax error gives a position, and quotes nothing.
+        let data = serde_json::from_str(data).map_err(|cause| {
+            let problem = format!(
+                "only JSON of fewer than 128 levels, whose numbers fit a float, can be checked: {cause}"
+            );
+            violation(DataPath::default(), problem)
         })?;
         validator.validate(&data).map_err(|error| {
             let mut path = path_in(&data, error.instance_path().as_str());

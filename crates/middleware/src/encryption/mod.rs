@@ -16,29 +16,27 @@
 //! ```
 
 mod cipher;
+mod redact;
 mod splice;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use babelqueue_envelope::RawJson;
 use babelqueue_producer::{SendMiddleware, Sending};
-use babelqueue_routing::{
-    BoxError, DataError, HandlerError, HandlerResult, Message, Middleware, Next,
-};
+use babelqueue_routing::{BoxError, HandlerResult, Message, Middleware, Next};
 use serde_json::Value;
 
 pub use self::cipher::{ByteOrder, Key, KeyError};
 use crate::registry::Registry;
-use crate::sensitive::{DataPath, Marks, Step, is_marked};
+use crate::sensitive::{Marks, is_marked};
 
 /// A layer that encrypts on a producer and decrypts on a dispatcher.
 ///
-/// Only the handler sees cleartext: a retry or a dead letter keeps the stored bytes. A value that cannot
-/// be decrypted is an ordinary failure.
+/// Only the handler sees cleartext: a retry or a dead letter keeps the stored bytes, and a marked value
+/// that the handler's error quotes is redacted. A value that cannot be decrypted is an ordinary failure.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Encryption {
@@ -155,8 +153,8 @@ impl Middleware for Encryption {
             return next.run(message).await;
         };
         let cleartext: Arc<str> = self.decrypt(message.urn(), message.raw_data())?.into();
-        let result = next.run(message.with_data(cleartext)).await;
-        result.map_err(|error| without_cleartext(error, marks))
+        let result = next.run(message.with_data(cleartext.clone())).await;
+        result.map_err(|error| redact::without_cleartext(error, &cleartext, marks))
     }
 }
 
@@ -167,26 +165,6 @@ impl SendMiddleware for Encryption {
         }
         Ok(())
     }
-}
-
-/// A [`DataError`] quotes the value that does not fit, and would carry it into logs and the dead letter.
-///
-/// Its path does not tell whether that value is sensitive: serde loses track inside a flattened struct
-/// or a tagged enum. So the text is always withheld.
-fn without_cleartext(error: HandlerError, marks: &Marks) -> HandlerError {
-    let cause: &(dyn Error + 'static) = error.cause();
-    let mut chain = std::iter::successors(Some(cause), |&link| link.source());
-    let Some(misfit) = chain.find_map(|link| link.downcast_ref::<DataError>()) else {
-        return error;
-    };
-    let steps = misfit.field().split(['.', '[']).skip(1).map(|step| {
-        let index = step.strip_suffix(']').and_then(|index| index.parse().ok());
-        index.map_or_else(|| Step::Key(step.to_owned()), Step::Index)
-    });
-    let mut path = DataPath(steps.collect());
-    marks.cut(&mut path);
-    let text = format!("`{path}` does not fit the handler's type; the details may be sensitive");
-    HandlerError::permanent(text).with_exception(error.exception())
 }
 
 fn marks_in_schema(node: &Value) -> usize {

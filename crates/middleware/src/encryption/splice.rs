@@ -29,10 +29,10 @@ pub(super) fn splice(
 
 /// Finds the outermost marked values in order, duplicates of a key included. It goes only as deep as the
 /// schema does.
-fn visit(
-    value: RawJson<'_>,
+pub(super) fn visit<'a>(
+    value: RawJson<'a>,
     marks: &Marks,
-    found: &mut dyn FnMut(RawJson<'_>) -> Result<(), &'static str>,
+    found: &mut dyn FnMut(RawJson<'a>) -> Result<(), &'static str>,
 ) -> Result<(), Fault> {
     if marks.whole {
         return found(value).map_err(|problem| (DataPath::default(), problem));

@@ -56,7 +56,11 @@ struct State {
     failures: u32,
     /// Set while the circuit is open.
     probe_at: Option<Instant>,
-    probing: bool,
+    probing_since: Option<Instant>,
+    /// How long the latest probe took to fail.
+    probe_time: Duration,
+    /// Whether a message is due back for the next probe.
+    has_prober: bool,
     turns: Turns,
 }
 
@@ -84,10 +88,10 @@ impl Circuit {
                 is_probe: false,
             });
         };
-        if state.probing || Instant::now() < probe_at {
+        if state.probing_since.is_some() || Instant::now() < probe_at {
             return Err(state.book(probe_at, self.breaker));
         }
-        state.probing = true;
+        state.probing_since = Some(Instant::now());
         Ok(Pass {
             circuit: self,
             is_probe: true,
@@ -101,11 +105,12 @@ impl Circuit {
         if is_probe {
             info!(urn = ?self.urn, "the circuit is closed again");
             (state.probe_at, state.turns) = (None, Turns::default());
+            state.probe_time = Duration::ZERO;
         }
     }
 
     /// Returns the message's delay if the circuit is now open.
-    fn failed(&self, is_probe: bool, error: &HandlerError) -> Option<Duration> {
+    fn failed(&self, is_probe: bool, cause: impl FnOnce() -> String) -> Option<Duration> {
         let mut state = lock(&self.state);
         state.failures = state.failures.saturating_add(1);
         let cool_down = self.breaker.cool_down;
@@ -113,24 +118,36 @@ impl Circuit {
             is_probe || (state.probe_at.is_none() && state.failures >= self.breaker.failures);
         if opens {
             state.probe_at = Some(Instant::now() + cool_down);
+            state.has_prober = false;
         }
         let probe_at = state.probe_at?;
-        let delay = state.book(probe_at, self.breaker);
+        let delay = match state.probing_since.filter(|_| is_probe) {
+            // The fault may be this message's own, so another gets the next probe.
+            Some(since) => {
+                state.probe_time = since.elapsed();
+                cool_down * 2 + OUTAGE_PACE
+            }
+            None => state.book(probe_at, self.breaker),
+        };
         drop(state);
         if opens {
-            warn!(urn = ?self.urn, ?cool_down, error = ?crate::error_text(error), "the circuit is open");
+            warn!(urn = ?self.urn, ?cool_down, error = ?cause(), "the circuit is open");
         }
-        // The fault may be this message's own, so another gets the next probe.
-        Some(if is_probe { delay + cool_down } else { delay })
+        Some(delay)
     }
 }
 
 impl State {
     fn book(&mut self, probe_at: Instant, breaker: Breaker) -> Duration {
         let until_probe = probe_at.saturating_duration_since(Instant::now());
-        let at_least = match self.probing {
-            true => until_probe.max(BEHIND_PROBE.min(breaker.cool_down)),
-            false => until_probe,
+        let at_least = match self.probing_since {
+            // The longer a probe has run, the less often the others look in.
+            Some(since) => since.elapsed().max(BEHIND_PROBE).min(breaker.cool_down),
+            // All but one return when the next probe should be over, so that they are deferred only once.
+            None if std::mem::replace(&mut self.has_prober, true) => {
+                until_probe + (self.probe_time * 9 / 8).min(breaker.cool_down)
+            }
+            None => until_probe,
         };
         self.turns.book(
             at_least,
@@ -141,7 +158,9 @@ impl State {
 }
 
 impl Pass<'_> {
-    pub(super) fn judge(self, result: HandlerResult) -> HandlerResult {
+    /// `is_private` tells that the handler saw other data than is stored. Its error may then quote decrypted
+    /// values, which the encryption layer has not yet had the chance to redact.
+    pub(super) fn judge(self, result: HandlerResult, is_private: bool) -> HandlerResult {
         let Err(error) = result else {
             self.circuit.succeeded(self.is_probe);
             return Ok(());
@@ -151,7 +170,10 @@ impl Pass<'_> {
             Remedy::RetryAfter(delay) => delay,
             _ => return Err(error),
         };
-        let delay = self.circuit.failed(self.is_probe, &error);
+        let delay = self.circuit.failed(self.is_probe, || match is_private {
+            true => error.exception().to_owned(),
+            false => crate::error_text(&error),
+        });
         Err(delay.map_or(error, |delay| HandlerError::defer(delay.max(asked))))
     }
 }
@@ -160,7 +182,7 @@ impl Pass<'_> {
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
         if self.is_probe {
-            lock(&self.circuit.state).probing = false;
+            lock(&self.circuit.state).probing_since = None;
         }
     }
 }

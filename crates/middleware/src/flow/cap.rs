@@ -1,9 +1,9 @@
 //! A concurrency cap, which learns how fast its places come free.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::waiting::Patience;
@@ -29,9 +29,8 @@ struct Usage {
 }
 
 /// A place, which is free again when this is dropped.
-pub(super) struct Permit<'a> {
-    _place: SemaphorePermit<'a>,
-    cap: &'a Cap,
+pub(super) struct Permit {
+    cap: Arc<Cap>,
     taken_at: Instant,
 }
 
@@ -47,7 +46,7 @@ impl Cap {
         }
     }
 
-    pub(super) async fn acquire(&self, patience: &mut Patience<'_>) -> Option<Permit<'_>> {
+    pub(super) async fn acquire(self: &Arc<Self>, patience: &mut Patience<'_>) -> Option<Permit> {
         let place = match self.places.try_acquire() {
             Ok(place) => place,
             Err(_) => {
@@ -59,10 +58,10 @@ impl Cap {
                     .ok()?
             }
         };
+        place.forget();
         let taken_at = *lock(&self.usage).taken_at.insert(Instant::now());
         Some(Permit {
-            _place: place,
-            cap: self,
+            cap: self.clone(),
             taken_at,
         })
     }
@@ -89,11 +88,17 @@ impl Usage {
     }
 }
 
-impl Permit<'_> {
-    /// Frees the place of a handler that has returned.
-    pub(super) fn finish(self) {
+impl Permit {
+    /// Learns from a handler that has returned how long a place is held.
+    pub(super) fn record_time(&self) {
         let (held, mut usage) = (self.taken_at.elapsed(), lock(&self.cap.usage));
         usage.mean = Some(usage.mean.map_or(held, |mean| (mean * 7 + held) / 8));
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.cap.places.add_permits(1);
     }
 }
 

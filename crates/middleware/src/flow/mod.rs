@@ -33,6 +33,7 @@ pub use self::rate::Rate;
 use self::waiting::{Patience, Waiting};
 use crate::deferral::{LONGEST_GUESS, Turns};
 use crate::lock;
+use crate::overrun::holding;
 
 /// Defers the messages that may not run yet. That spends no attempt, and frees their slots for other URNs.
 ///
@@ -90,7 +91,7 @@ impl FlowControl {
 
 impl Gate {
     /// The rate comes last, so that what it counts starts at once. The error is the message's delay.
-    async fn enter(&self, message: &Message) -> Result<Option<Permit<'_>>, Duration> {
+    async fn enter(&self, message: &Message) -> Result<Option<Permit>, Duration> {
         let mut patience = Patience::new(&self.waiting, message);
         let mut permit = None;
         if let Some(cap) = &self.cap {
@@ -129,12 +130,17 @@ impl Middleware for FlowControl {
         let pass = gate.circuit.as_deref().map(Circuit::admit).transpose();
         let pass = pass.map_err(HandlerError::defer)?;
         let permit = gate.enter(&message).await.map_err(HandlerError::defer)?;
-        let result = next.run(message).await;
-        if let Some(permit) = permit {
-            permit.finish();
-        }
+        let is_private = pass.is_some() && message.raw_data() != message.envelope().data();
+        let result = match permit.map(Arc::new) {
+            Some(permit) => {
+                let result = holding(permit.clone(), next.run(message)).await;
+                permit.record_time();
+                result
+            }
+            None => next.run(message).await,
+        };
         match pass {
-            Some(pass) => pass.judge(result),
+            Some(pass) => pass.judge(result, is_private),
             None => result,
         }
     }

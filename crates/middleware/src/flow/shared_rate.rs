@@ -66,15 +66,18 @@ impl SharedRate {
     }
 
     async fn run(&self, script: &Script, key: &str, args: &[&str]) -> Result<i64, ()> {
-        if lock(&self.outage).is_resting() {
+        if !lock(&self.outage).admit() {
             return Err(());
         }
         let error = match patiently(eval(&self.redis, script, key, args)).await {
-            Ok(Reply::Integer(number)) => return Ok(number),
+            Ok(Reply::Integer(number)) => {
+                lock(&self.outage).answered();
+                return Ok(number);
+            }
             Ok(_) => Error::unknown_outcome("Redis sent a reply of an unexpected form"),
             Err(error) => error,
         };
-        lock(&self.outage).report("shared rate limit", &error);
+        lock(&self.outage).failed("shared rate limit", &error);
         Err(())
     }
 }

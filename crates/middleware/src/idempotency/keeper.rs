@@ -20,7 +20,7 @@ use crate::lock;
 use crate::outage::STORE_PATIENCE;
 
 /// The handler's end of a claim. Dropping it frees the key.
-pub(super) struct Kept(oneshot::Sender<Ending>);
+pub(super) struct Kept(Mutex<Option<oneshot::Sender<Ending>>>);
 
 struct Ending {
     succeeded: bool,
@@ -53,13 +53,17 @@ impl Kept {
         };
         let ((answer, answered), (end, ended)) = (oneshot::channel(), oneshot::channel());
         runtime_for(store)?.spawn(keeper.run(answer, ended).with_current_subscriber());
-        Ok((answered.await.map_err(|_| panicked())??, Self(end)))
+        let claim = answered.await.map_err(|_| panicked())??;
+        Ok((claim, Self(Mutex::new(Some(end)))))
     }
 
     /// Waits for the store's first answer, so that a retry finds the key free.
-    pub(super) async fn finish(self, succeeded: bool) {
+    pub(super) async fn finish(&self, succeeded: bool) {
         let (tried, has_tried) = oneshot::channel();
-        _ = self.0.send(Ending { succeeded, tried });
+        let Some(end) = lock(&self.0).take() else {
+            return;
+        };
+        _ = end.send(Ending { succeeded, tried });
         _ = timeout(STORE_PATIENCE, has_tried).await;
     }
 }

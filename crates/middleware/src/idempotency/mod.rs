@@ -33,6 +33,7 @@ pub use self::sql::SqlStore;
 pub use self::store::{Claim, IdempotencyStore};
 use crate::lock;
 use crate::outage::{Outage, patiently};
+use crate::overrun::holding;
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a message whose key is held stays away, unless its lease is shorter.
@@ -114,21 +115,26 @@ impl Middleware for Idempotency {
             return next.run(message).await;
         }
         let until_store_is_back = || HandlerError::defer(lock(&self.outage).book());
-        if lock(&self.outage).is_resting() {
+        if !lock(&self.outage).admit() {
             return Err(until_store_is_back());
         }
         let lease = message.lease().duration();
         let claimed = patiently(Kept::claim(&self.store, key, lease, self.retention)).await;
         let (claim, kept) = claimed.map_err(|error| {
-            lock(&self.outage).report("idempotency store", &error);
+            lock(&self.outage).failed("idempotency store", &error);
             until_store_is_back()
         })?;
+        lock(&self.outage).answered();
         match claim {
             Claim::Done => Ok(()),
             Claim::Held => Err(HandlerError::defer(HELD_DELAY.min(lease))),
             Claim::Acquired => {
-                let result = next.run(message).await;
-                kept.finish(result.is_ok()).await;
+                let kept = Arc::new(kept);
+                let result = holding(kept.clone(), next.run(message)).await;
+                // Otherwise a thread that outran its timeout still has the claim, and frees it at its end.
+                if result.is_ok() || Arc::strong_count(&kept) == 1 {
+                    kept.finish(result.is_ok()).await;
+                }
                 result
             }
         }

@@ -144,3 +144,18 @@ async fn a_message_that_always_fails_does_not_keep_it_open_for_the_others() {
     let report = broker.drain_with(QUEUE, obedient(1), options).await;
     assert_eq!(report.count(Ending::Acknowledged), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn messages_behind_a_long_probe_look_in_less_and_less_often() {
+    let dispatcher = obedient(1);
+    dispatcher.dispatch(incoming("fails")).await;
+    sleep(SECOND * 30).await;
+    let behind = async {
+        sleep(SECOND * 4).await;
+        dispatcher.dispatch(incoming("ok")).await
+    };
+    let (_, behind) = tokio::join!(dispatcher.dispatch(incoming("slow")), behind);
+    assert!(
+        matches!(behind, Outcome::Failed(error) if error.remedy() == Remedy::Defer(SECOND * 4))
+    );
+}

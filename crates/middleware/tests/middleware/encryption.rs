@@ -1,6 +1,9 @@
 use babelqueue_harness::{output_of, program, repository};
 use babelqueue_middleware::encryption::{ByteOrder, Encryption, Key};
+use babelqueue_middleware::flow::{Breaker, FlowControl};
 use babelqueue_middleware::registry::Registry;
+use babelqueue_routing::{DataError, Message};
+use babelqueue_testkit::TestMessage;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::support::*;
@@ -217,4 +220,111 @@ async fn only_the_handler_sees_cleartext_even_when_it_does_not_fit() {
                 .contains("hunter2")
         );
     }
+}
+
+const PRIVATE: &str =
+    r#"{"plan": "team", "email": "zoë \"z\"@example.com", "home": {"Elm Street": [7, 10.50]}}"#;
+
+/// What a worker would record when a handler fails on [`PRIVATE`] like this.
+async fn failure_of(flow: FlowControl, fail: fn(Message) -> HandlerError) -> HandlerError {
+    let encryption = encryption(&[1; 32]);
+    let draft = Draft::raw(URN, encryption.encrypt(URN, PRIVATE).unwrap());
+    let handlers =
+        HandlerMap::new().register_fn(URN, move |message| async move { Err(fail(message)) });
+    let dispatcher = Dispatcher::new(handlers).layer(encryption).layer(flow);
+    match TestMessage::from_draft(draft).dispatch(&dispatcher).await {
+        Outcome::Failed(error) => error,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn no_error_carries_a_decrypted_value_and_each_keeps_its_remedy() {
+    /// Like `anyhow::Error`, it hides the type of what it wraps.
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Wrapped(DataError);
+
+    #[derive(Debug, serde::Deserialize)]
+    struct Strict {
+        #[serde(rename = "email")]
+        _email: u32,
+    }
+    fn misfit(message: &Message) -> DataError {
+        message.data::<Strict>().unwrap_err()
+    }
+    type Case = (fn(Message) -> HandlerError, Remedy, &'static str);
+    let cases: [Case; 6] = [
+        (
+            |message| Wrapped(misfit(&message)).into(),
+            Remedy::GiveUp,
+            r#"string "[redacted]", expected u32"#,
+        ),
+        (
+            |message| HandlerError::retry_after(SECOND, misfit(&message)),
+            Remedy::RetryAfter(SECOND),
+            "`data.email` does not fit the handler's type",
+        ),
+        (
+            |message| panic!("{}", misfit(&message)),
+            Remedy::Retry,
+            "panicked: `data.email`",
+        ),
+        (
+            |message| message.raw_data().into(),
+            Remedy::Retry,
+            r#"{"plan": "team", "email": "[redacted]", "home": {"[redacted]": [[redacted], [redacted]]}}"#,
+        ),
+        (
+            |_| "error 1070: zoë \"z\"@example.com owes 10.5".into(),
+            Remedy::Retry,
+            "error 1070: [redacted] owes [redacted]",
+        ),
+        (
+            |message| message.raw_data().repeat(1000).into(),
+            Remedy::Retry,
+            "too long to check",
+        ),
+    ];
+    for (fail, remedy, expected) in cases {
+        let error = failure_of(FlowControl::new(), fail).await;
+        let text = format!("{error} {error:?}");
+        assert!(
+            text.contains(expected) && !text.contains("example.com"),
+            "{text}"
+        );
+        assert_eq!(error.remedy(), remedy, "{text}");
+    }
+
+    let harmless = failure_of(FlowControl::new(), |_| std::fmt::Error.into()).await;
+    assert!(harmless.cause().is::<std::fmt::Error>());
+}
+
+#[tokio::test]
+async fn a_breaker_logs_no_decrypted_value() {
+    let (logs, _capturing) = capture_logs();
+    let flow = FlowControl::new().with_breaker(URN, Breaker::new(1, SECOND));
+    failure_of(flow, |message| message.raw_data().into()).await;
+    let logs = logs.all().concat();
+    assert!(
+        logs.contains("the circuit is open") && !logs.contains("example.com"),
+        "{logs}"
+    );
+}
+
+#[test]
+fn a_mark_that_no_sdk_reaches_is_warned_of() {
+    let (logs, _capturing) = capture_logs();
+    let hidden = r#"{"properties": {"email": {"anyOf": [{"x-gdpr-sensitive": true}]}}}"#;
+    let registry = Registry::new()
+        .with_schema(URN, SCHEMA)
+        .unwrap()
+        .with_schema(OTHER, hidden)
+        .unwrap();
+    _ = Encryption::new(&registry, Key::new(&[1; 32]).unwrap());
+    let logs = logs.all();
+    assert!(
+        logs.len() == 1 && logs[0].contains(OTHER) && logs[0].contains("in the clear"),
+        "{logs:?}"
+    );
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use async_trait::async_trait;
-use babelqueue_harness::{Redis, eventually};
+use babelqueue_harness::{Proxy, Redis, eventually};
 use babelqueue_middleware::flow::{FlowControl, Rate};
 use babelqueue_routing::{HandlerResult, Message, Middleware, Next};
 use babelqueue_transport_redis::RedisTransport;
@@ -278,4 +278,26 @@ async fn nothing_starts_while_the_shared_rates_redis_is_down() {
         matches!(dispatcher.dispatch(incoming("a")).await, Outcome::Handled)
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_silent_redis_ties_up_one_slot_at_a_time() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port());
+    let url = format!("redis://127.0.0.1:{}", proxy.port());
+    let rate = Rate::per_second(1000).shared_through(&RedisTransport::connect(&url).await.unwrap());
+    let dispatcher = Dispatcher::new(succeeding()).layer(FlowControl::new().with_rate(URN, rate));
+    proxy.stall();
+    assert!(is_deferred(&dispatcher.dispatch(incoming("first")).await));
+
+    // Once Redis has had its rest, one message asks it. The next is deferred in its first poll.
+    sleep(millis(1100)).await;
+    tokio::select! {
+        biased;
+        _ = dispatcher.dispatch(incoming("asks")) => panic!("it did not wait for Redis"),
+        outcome = dispatcher.dispatch(incoming("beside")) => assert!(is_deferred(&outcome)),
+        () = std::future::ready(()) => panic!("a second message waits for Redis"),
+    }
+    proxy.resume();
+    settle(&dispatcher, incoming("after")).await;
 }

@@ -70,6 +70,9 @@ fn the_shared_keywords_are_checked_and_a_violation_names_its_path() {
             .contains("128 levels")
     );
 
+    let huge = schemas.check(URN, r#"{"id": 1e999}"#).unwrap_err();
+    assert!(huge.to_string().contains("number out of range"), "{huge}");
+
     if let Some(section) = manifest_section("payload_schema") {
         let registry = registry(&section["schema"]);
         for schemas in [

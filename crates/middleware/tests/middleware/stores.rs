@@ -8,6 +8,7 @@ use babelqueue_middleware::idempotency::{
 };
 use babelqueue_transport_redis::RedisTransport;
 use babelqueue_transport_sql::SqlTransport;
+use tokio::task::JoinSet;
 
 use crate::idempotency::{asking, obedient};
 use crate::support::*;
@@ -16,18 +17,11 @@ async fn on_redis(url: &str, keys: RedisKeys) -> Idempotency {
     Idempotency::new(RedisStore::new(&RedisTransport::connect(url).await.unwrap()).with_keys(keys))
 }
 
-/// Delivers a message until it is no longer deferred, as a worker would.
-async fn settle(dispatcher: &Dispatcher, message: Incoming) {
-    eventually("the message is not deferred", async || {
-        !is_deferred(&dispatcher.dispatch(message.clone()).await)
-    })
-    .await;
-}
-
 async fn keeps_the_rules(layer: Idempotency) {
     let layer = layer.with_retention(Duration::MAX);
     runs_each_id_until_it_succeeds(&layer).await;
     follows_the_manifest(&layer).await;
+    runs_racing_copies_once(&layer).await;
     frees_a_cancelled_claim(&layer).await;
     renews_a_claim_while_the_runtime_is_blocked(&layer).await;
 }
@@ -98,6 +92,17 @@ async fn follows_the_manifest(layer: &Idempotency) {
     .await;
     settle(&dispatcher, incoming(key["expected_key"].as_str().unwrap())).await;
     assert_eq!(runs.len(), before);
+}
+
+async fn runs_racing_copies_once(layer: &Idempotency) {
+    let (dispatcher, runs) = obedient(layer);
+    let (dispatcher, mut copies) = (Arc::new(dispatcher), JoinSet::new());
+    for copy in 0..40 {
+        let (dispatcher, id) = (dispatcher.clone(), format!("racing-{}", copy / 8));
+        copies.spawn(async move { settle(&dispatcher, incoming(&id)).await });
+    }
+    copies.join_all().await;
+    assert_eq!(runs.len(), 5);
 }
 
 async fn frees_a_cancelled_claim(layer: &Idempotency) {
@@ -253,4 +258,30 @@ async fn a_success_is_acknowledged_while_the_store_is_down_and_recorded_later() 
         redis.cli(&["GET", "bq:once:late"]) == "done"
     })
     .await;
+}
+
+/// A holder that is cut off neither renews nor frees its claim, which is all that a store sees of a crash.
+#[tokio::test]
+async fn the_claim_of_a_holder_that_is_gone_runs_out_with_its_lease() {
+    let redis = Redis::start();
+    for (keys, id) in [
+        (RedisKeys::Own, "own"),
+        (RedisKeys::Go, "go"),
+        (RedisKeys::Php, "php"),
+    ] {
+        let proxy = Proxy::to(redis.port());
+        let through_proxy = format!("redis://127.0.0.1:{}", proxy.port());
+        let (holder, started) = obedient(&on_redis(&through_proxy, keys).await);
+        let (heir, runs) = obedient(&on_redis(&redis.url(), keys).await);
+        let lease = LeaseControl::new(SECOND);
+        tokio::select! {
+            () = settle(&holder, asking(id, "hang").with_lease(lease.lease().clone())) => unreachable!(),
+            () = async {
+                eventually("the handler starts", async || started.len() == 1).await;
+                proxy.stall();
+                settle(&heir, incoming(id)).await;
+            } => {}
+        }
+        assert_eq!(runs.all(), [id]);
+    }
 }

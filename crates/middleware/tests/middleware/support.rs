@@ -1,8 +1,9 @@
+use std::io;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 pub(crate) use std::time::Duration;
 
-use babelqueue_harness::{python, repository, shared_dir};
+use babelqueue_harness::{eventually, python, repository, shared_dir};
 pub(crate) use babelqueue_producer::{Draft, Producer};
 pub(crate) use babelqueue_routing::{
     Dispatcher, Ending, HandlerError, HandlerMap, Incoming, LeaseControl, Outcome, Remedy,
@@ -14,6 +15,7 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 pub(crate) use serde_json::{Value, json};
 pub(crate) use tokio::time::{Instant, sleep};
+use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -43,6 +45,14 @@ pub(crate) fn succeeding() -> HandlerMap {
 
 pub(crate) fn is_deferred(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Failed(error) if matches!(error.remedy(), Remedy::Defer(_)))
+}
+
+/// Delivers a message until it is no longer deferred, as a worker would.
+pub(crate) async fn settle(dispatcher: &Dispatcher, message: Incoming) {
+    eventually("the message is not deferred", async || {
+        !is_deferred(&dispatcher.dispatch(message.clone()).await)
+    })
+    .await;
 }
 
 pub(crate) async fn fill(producer: &Producer, urn: &str, count: usize) {
@@ -105,6 +115,29 @@ pub(crate) fn spans() -> &'static Log<SpanData> {
         spans
     });
     &SPANS
+}
+
+impl io::Write for Log<String> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.push(String::from_utf8_lossy(line).into_owned());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Collects what this thread logs, until the guard is dropped.
+pub(crate) fn capture_logs() -> (Log<String>, DefaultGuard) {
+    // While only one subscriber exists, `tracing` lets any thread's default switch a log line off for all.
+    spans();
+    let lines = Log::new();
+    let writer = lines.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .with_writer(move || writer.clone())
+        .finish();
+    (lines, tracing::subscriber::set_default(subscriber))
 }
 
 pub(crate) fn python_peer(script: &str) -> Command {

@@ -1,0 +1,114 @@
+//! Keeps decrypted values out of a handler's error, which goes on to logs, spans and the dead letter.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+
+use babelqueue_envelope::{JsonKind, RawJson};
+use babelqueue_routing::{DataError, HandlerError, Remedy};
+
+use super::splice::visit;
+use crate::sensitive::{DataPath, Marks, Step};
+
+const REDACTED: &str = "[redacted]";
+/// Each value is looked for in the whole text, so a longer one is withheld unread.
+const LONGEST_TEXT: usize = 16 * 1024;
+/// A shorter value counts only as a word of its own, or it would be found inside most texts.
+const DISTINCTIVE: usize = 4;
+
+/// The error itself if it is harmless, and otherwise one with the same remedy and a safe text.
+pub(super) fn without_cleartext(error: HandlerError, data: &str, marks: &Marks) -> HandlerError {
+    if let Remedy::Defer(_) = error.remedy() {
+        return error;
+    }
+    let text = error.to_string();
+    let safe = match misfit_path(&error, marks) {
+        Some(path) => {
+            let path = redact(&path.to_string(), data, marks);
+            format!("`{path}` does not fit the handler's type; the details may be sensitive")
+        }
+        None => redact(&text, data, marks),
+    };
+    if safe == text {
+        return error;
+    }
+    let replaced = match error.remedy() {
+        Remedy::GiveUp => HandlerError::permanent(safe),
+        Remedy::RetryAfter(delay) => HandlerError::retry_after(delay, safe),
+        _ => HandlerError::from(safe),
+    };
+    replaced.with_exception(error.exception())
+}
+
+/// Where a [`DataError`] arose. Only that is kept of it, since a type's own decoder may quote a part of a
+/// value, which no search would find.
+fn misfit_path(error: &HandlerError, marks: &Marks) -> Option<DataPath> {
+    let cause: &(dyn Error + 'static) = error.cause();
+    let mut chain = std::iter::successors(Some(cause), |&link| link.source());
+    let misfit = chain.find_map(|link| link.downcast_ref::<DataError>())?;
+    let steps = misfit.field().split(['.', '[']).skip(1).map(|step| {
+        let index = step.strip_suffix(']').and_then(|index| index.parse().ok());
+        index.map_or_else(|| Step::Key(step.to_owned()), Step::Index)
+    });
+    let mut path = DataPath(steps.collect());
+    marks.cut(&mut path);
+    Some(path)
+}
+
+fn redact(text: &str, data: &str, marks: &Marks) -> String {
+    if text.len() > LONGEST_TEXT {
+        return format!(
+            "an error of {} bytes, too long to check for sensitive values",
+            text.len()
+        );
+    }
+    let mut hidden = vec![false; text.len()];
+    for secret in spellings(data, marks) {
+        for (start, _) in text.match_indices(&secret) {
+            let end = start + secret.len();
+            let is_inside_a_word = text[..start].ends_with(char::is_alphanumeric)
+                || text[end..].starts_with(char::is_alphanumeric);
+            if secret.len() >= DISTINCTIVE || !is_inside_a_word {
+                hidden[start..end].fill(true);
+            }
+        }
+    }
+    let mut safe = String::with_capacity(text.len());
+    for (at, character) in text.char_indices() {
+        if !hidden[at] {
+            safe.push(character);
+        } else if at == 0 || !hidden[at - 1] {
+            safe.push_str(REDACTED);
+        }
+    }
+    safe
+}
+
+/// Each key and scalar inside the marked values, as JSON, `Display` and `Debug` write it.
+fn spellings(data: &str, marks: &Marks) -> BTreeSet<String> {
+    let mut values = Vec::new();
+    if let Ok(root) = RawJson::parse(data) {
+        _ = visit(root, marks, &mut |value| {
+            values.push(value);
+            Ok(())
+        });
+    }
+    let mut found = BTreeSet::new();
+    let unquoted = |quoted: &str| quoted[1..quoted.len() - 1].to_owned();
+    let both_ways = |text: &str| [text.to_owned(), unquoted(&format!("{text:?}"))];
+    while let Some(value) = values.pop() {
+        for (key, member) in value.members() {
+            found.extend(both_ways(&key));
+            values.push(member);
+        }
+        values.extend(value.items());
+        if let Some(text) = value.as_str() {
+            found.extend(both_ways(&text));
+            found.insert(unquoted(value.text()));
+        } else if matches!(value.kind(), JsonKind::Number | JsonKind::Bool) {
+            found.insert(value.text().to_owned());
+            found.extend(value.text().parse().map(|number: f64| number.to_string()));
+        }
+    }
+    found.retain(|secret| !secret.trim().is_empty());
+    found
+}
