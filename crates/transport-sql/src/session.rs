@@ -191,7 +191,8 @@ impl Session<'_> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|_| !self.in_transaction) {
+        if let Some(mut connection) = self.connection.take().filter(|_| !self.in_transaction) {
+            connection.shrink_buffers();
             lock(&self.home.idle).push((connection, Instant::now()));
         }
     }

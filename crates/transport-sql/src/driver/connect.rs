@@ -98,6 +98,11 @@ impl Connection {
         on_each!(self, Connection(connection) => connection.ping().await)
     }
 
+    /// sqlx would keep buffers the size of the largest message for as long as the connection lasts.
+    pub(crate) fn shrink_buffers(&mut self) {
+        on_each!(self, Connection(connection) => connection.shrink_buffers());
+    }
+
     pub(crate) async fn close(self) -> sqlx::Result<()> {
         on_each!(self, Connection(connection) => connection.close().await)
     }
