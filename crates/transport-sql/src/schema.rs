@@ -180,11 +180,26 @@ impl Table {
             _ => "",
         };
         let index = index.map(|(name, columns)| {
-            format!("CREATE INDEX IF NOT EXISTS {name} ON {self} ({columns})")
+            let keys = index_keys(dialect, columns);
+            format!("CREATE INDEX IF NOT EXISTS {name} ON {self} {keys}")
         });
         format!(
             "{create} ({columns}) {storage}; {}",
             index.unwrap_or_default()
         )
+    }
+}
+
+/// What follows the table's name in `CREATE INDEX`.
+///
+/// Once PostgreSQL has analysed an empty table, it may look up an `id` by reading the whole of any index
+/// that has that column, and keep the plan while a backlog grows. The condition holds for every row, and
+/// confines the index to statements that name its first column.
+pub(crate) fn index_keys(dialect: Dialect, columns: &str) -> String {
+    match columns.split_once(',') {
+        Some((first, _)) if dialect == Dialect::Postgres => {
+            format!("({columns}) WHERE {first} IS NOT NULL")
+        }
+        _ => format!("({columns})"),
     }
 }

@@ -11,6 +11,7 @@ use crate::database::Database;
 use crate::dialect::Dialect;
 use crate::driver::Fault;
 use crate::layout::{Layout, reserve_index};
+use crate::schema::index_keys;
 use crate::session::{Session, Sessions};
 
 /// Clocks and stamps that differ by no more seconds than this agree.
@@ -42,6 +43,9 @@ pub(super) async fn diagnose(
     findings.extend(zones(db, &layout, &mut session, queue).await?);
     if db.dialect == Dialect::MySql {
         findings.extend(engines(db, &mut session).await?);
+    }
+    if db.dialect == Dialect::Sqlite {
+        findings.extend(statistics(db, &mut session).await?);
     }
     Ok(findings)
 }
@@ -107,11 +111,36 @@ async fn clock(db: &Database, session: &mut Session<'_>) -> Result<Option<Findin
 
 async fn index(db: &Database, session: &mut Session<'_>) -> Result<Option<Finding>, Fault> {
     let (table, columns) = (db.jobs.name(), db.jobs.reserve_columns());
+    let keys = index_keys(db.dialect, columns);
     Ok(reserve_index(db, session).await?.is_none().then(|| {
         problem(
             "missing_index",
             format!("{table} has no index on ({columns}), so claims slow down as it grows"),
-            format!("CREATE INDEX {table}_claim_idx ON {table} ({columns})"),
+            format!("CREATE INDEX {table}_claim_idx ON {table} {keys}"),
+        )
+    }))
+}
+
+/// SQLite scans a table that it believes to be short rather than look rows up, and no hint forbids it.
+async fn statistics(db: &Database, session: &mut Session<'_>) -> Result<Option<Finding>, Fault> {
+    let analysed = "SELECT 1 FROM sqlite_schema WHERE name = 'sqlite_stat1'";
+    if session.read(db.sql().finish(analysed)).await?.is_empty() {
+        return Ok(None);
+    }
+    let (mut sql, table) = (db.sql(), db.jobs.name());
+    let short = format!(
+        "SELECT 1 FROM sqlite_stat1 WHERE tbl = {} COLLATE NOCASE AND CAST(stat AS INTEGER) < 100",
+        sql.bind(table)
+    );
+    let is_short = !session.read(sql.finish(short)).await?.is_empty();
+    Ok(is_short.then(|| {
+        problem(
+            "misleading_statistics",
+            format!(
+                "{table} was analysed while it was short, so workers slow down as it grows; \
+                 restart them after the remedy"
+            ),
+            format!("DELETE FROM sqlite_stat1 WHERE tbl = '{table}' COLLATE NOCASE"),
         )
     }))
 }

@@ -128,12 +128,16 @@ impl SqlConsumer {
              FROM {ready} LIMIT {limit} {})",
             self.layout.skip_locked
         );
-        let fitting = format!(
-            "SELECT id FROM (SELECT id, sum(size) OVER (ORDER BY available_at, id \
-             ROWS UNBOUNDED PRECEDING) - size AS ahead FROM picked) AS sized WHERE ahead < {budget}"
-        );
+        let fitting = |picked: &str| {
+            format!(
+                "SELECT id FROM (SELECT id, sum(size) OVER (ORDER BY available_at, id \
+                 ROWS UNBOUNDED PRECEDING) - size AS ahead FROM {picked}) AS sized \
+                 WHERE ahead < {budget}"
+            )
+        };
         let columns = Lease::columns(db.dialect);
         let text = if db.dialect == Dialect::Postgres {
+            let fitting = fitting("picked");
             format!(
                 "{picked} {take} WHERE id = ANY(ARRAY({fitting})) \
                  AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL \
@@ -141,10 +145,11 @@ impl SqlConsumer {
             )
         } else {
             // Nearly every batch fits whole, and SQLite's windows are slow.
+            let fits_whole = format!("(SELECT sum(size) FROM picked) < {budget}");
+            let fitting = fitting(&format!("picked WHERE NOT {fits_whole}"));
             let claim = format!(
-                "{picked} {take} WHERE id IN (\
-                 SELECT id FROM picked WHERE (SELECT sum(size) FROM picked) < {budget} UNION ALL \
-                 {fitting} AND (SELECT sum(size) FROM picked) >= {budget}) RETURNING {columns}"
+                "{picked} {take} WHERE id IN \
+                 (SELECT id FROM picked WHERE {fits_whole} UNION ALL {fitting}) RETURNING {columns}"
             );
             if db.options.sync_commits {
                 format!("PRAGMA synchronous = NORMAL; {claim}; PRAGMA synchronous = FULL")

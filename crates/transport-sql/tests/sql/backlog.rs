@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use babelqueue_harness::{MariaDb, eventually};
-use babelqueue_transport::Action;
+use babelqueue_transport::{Action, ConsumeOptions, Outgoing, Transport};
 use babelqueue_transport_sql::{SqlOptions, SqlTransport};
 
 use crate::support::*;
@@ -55,13 +55,9 @@ async fn work(transport: &SqlTransport, taker: Taker) {
             .await;
         taker.ack_all(&held[1..]).await;
     }
-    let options = babelqueue_transport::ConsumeOptions::new(LONG, 1);
+    let options = ConsumeOptions::new(LONG, 1);
     let later = "later".parse().unwrap();
-    let idle = Taker(
-        babelqueue_transport::Transport::consume(transport, &later, options)
-            .await
-            .unwrap(),
-    );
+    let idle = Taker(transport.consume(&later, options).await.unwrap());
     for _ in 0..3 {
         assert!(idle.ready(10).await.is_empty());
     }
@@ -142,6 +138,56 @@ async fn postgres_reads_only_what_it_claims() {
                  FROM pg_stat_user_tables WHERE relname = 'jobs'";
     let reads: usize = db.value(reads).await.parse().unwrap();
     assert!((100..ROWS).contains(&reads), "{reads} rows read");
+}
+
+/// How many rows of `table` were found by `id`, once the connections that deleted some have ended.
+async fn found_by_id(db: &Db, table: &str, deleted: usize) -> usize {
+    let reported =
+        format!("pg_stat_user_tables WHERE relname = '{table}' AND n_tup_del >= {deleted}");
+    eventually("the counts", || async { db.count(&reported).await == 1 }).await;
+    let found = format!(
+        "SELECT idx_tup_fetch FROM pg_stat_user_indexes WHERE indexrelname = '{table}_pkey'"
+    );
+    db.value(&found).await.parse().unwrap()
+}
+
+#[tokio::test]
+async fn postgres_finds_rows_by_their_key_after_analysing_empty_tables() {
+    let db = Db::fresh(Kind::Postgres);
+    let transport = db.transport().await;
+    let outbox = transport.outbox().await.unwrap();
+    db.run("VACUUM ANALYZE jobs, jobs_outbox").await;
+    let (taker, mut app) = (Taker::new(&transport).await, db.client().await);
+    let relay = outbox.relay(transport);
+    // The statements are planned while there is nothing to do, or next to nothing.
+    assert!(taker.ready(1).await.is_empty());
+    for label in 0..20 {
+        let message = (queue(), Outgoing::new(body(label)));
+        outbox.save(app.connection(), message).await.unwrap();
+        assert_eq!(relay.pass().await.unwrap().sent(), 1);
+        assert_eq!(taker.drain(10).await, [label]);
+    }
+    drop((taker, relay, outbox));
+    // A job is claimed and deleted. A row of the outbox is leased, read and deleted.
+    assert!(found_by_id(&db, "jobs", 20).await >= 40);
+    assert!(found_by_id(&db, "jobs_outbox", 20).await >= 60);
+}
+
+#[tokio::test]
+async fn the_doctor_finds_sqlite_statistics_that_would_slow_a_backlog() {
+    let db = Db::fresh(Kind::Sqlite);
+    let transport = db.transport().await;
+    send(&transport, (0..3).map(body)).await;
+    db.run("ANALYZE").await;
+    let findings = async || transport.admin().unwrap().diagnose(&queue()).await.unwrap();
+    let [finding] = findings().await.try_into().unwrap();
+    assert_eq!(finding.code(), "misleading_statistics");
+
+    db.run(finding.remedy()).await;
+    assert_eq!(findings().await, []);
+    let plan =
+        "EXPLAIN QUERY PLAN DELETE FROM jobs WHERE id IN (SELECT value FROM json_each('[1]'))";
+    assert!(db.run(plan).await[0][3].contains("PRIMARY KEY"));
 }
 
 #[tokio::test]
