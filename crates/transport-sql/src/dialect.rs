@@ -111,7 +111,7 @@ impl Dialect {
                 }
             ),
             Self::MySql => format!(
-                "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
                  SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
                  innodb_lock_wait_timeout = {lock_s}, lock_wait_timeout = {lock_s} \
                  /*M!100300 , idle_transaction_timeout = {idle_s} */"

@@ -64,54 +64,48 @@ impl SqlIdempotencyStore {
         }))
     }
 
-    /// Claims `key` for `ttl`, unless another token holds it or it is done.
+    /// Claims `key` for `ttl`, unless another token holds it or it is done. A repeat renews the claim.
     ///
     /// # Errors
     /// Here and in the other methods, when the database fails.
     pub async fn claim(&self, key: &str, token: &str, ttl: Duration) -> Result<SqlClaim, Error> {
         let claims = self.0.claims.fetch_add(1, Ordering::Relaxed);
-        if claims % CLAIMS_BETWEEN_PRUNINGS == CLAIMS_BETWEEN_PRUNINGS - 1
+        // The first claim too, or processes that each make only a few would never prune.
+        if claims.is_multiple_of(CLAIMS_BETWEEN_PRUNINGS)
             && let Err(error) = self.prune().await
         {
             tracing::warn!(error = ?error.to_string(), "expired idempotency records were not pruned");
         }
         let (key, token) = (storable(key), storable(token));
-        self.run(|| self.0.record(&key, &token, false, ttl)).await
+        self.run(|| self.0.claim(&key, &token, ttl)).await
     }
 
-    /// Makes the claim last `ttl` from now. It returns false if `token` no longer has it.
-    pub async fn renew(&self, key: &str, token: &str, ttl: Duration) -> Result<bool, Error> {
+    /// Records `key` as done for `retention`, even if the claim ran out and another token has it: the
+    /// work is done all the same.
+    pub async fn complete(&self, key: &str, token: &str, retention: Duration) -> Result<(), Error> {
+        let on_conflict = match self.0.sessions.db.dialect {
+            Dialect::MySql => "ON DUPLICATE KEY UPDATE",
+            _ => "ON CONFLICT (id) DO UPDATE SET",
+        };
         self.change(|sql, table, now| {
-            let end = sql.bind(micros(ttl) + TICK);
-            let ours = claimed_by(sql, key, token);
-            format!("UPDATE {table} SET expires_at = {now} + {end} WHERE {ours}")
+            let (key, token) = (sql.bind(&*storable(key)), sql.bind(&*storable(token)));
+            let end = sql.bind(micros(retention) + TICK);
+            format!(
+                "INSERT INTO {table} (id, token, done, expires_at) \
+                 VALUES ({key}, {token}, 1, {now} + {end}) \
+                 {on_conflict} done = 1, expires_at = {now} + {end}"
+            )
         })
         .await
-        .map(|changed| changed > 0)
     }
 
-    /// Records `key` as done for `retention`. It returns false, and changes nothing, if another token
-    /// now holds the key.
-    pub async fn complete(
-        &self,
-        key: &str,
-        token: &str,
-        retention: Duration,
-    ) -> Result<bool, Error> {
-        let (key, token) = (storable(key), storable(token));
-        let found = self
-            .run(|| self.0.record(&key, &token, true, retention))
-            .await?;
-        Ok(found != SqlClaim::Held)
-    }
-
-    /// Gives up the claim, so that the work can be tried again. It returns whether `token` had it.
-    pub async fn release(&self, key: &str, token: &str) -> Result<bool, Error> {
+    /// Gives up the claim if `token` has it, so that the work can be tried again.
+    pub async fn release(&self, key: &str, token: &str) -> Result<(), Error> {
         self.change(|sql, table, _| {
-            format!("DELETE FROM {table} WHERE {}", claimed_by(sql, key, token))
+            let (key, token) = (sql.bind(&*storable(key)), sql.bind(&*storable(token)));
+            format!("DELETE FROM {table} WHERE id = {key} AND token = {token} AND done = 0")
         })
         .await
-        .map(|changed| changed > 0)
     }
 
     /// Removes whatever is known of `key`, so that its work can be done again.
@@ -123,11 +117,10 @@ impl SqlIdempotencyStore {
             )
         })
         .await
-        .map(drop)
     }
 
-    /// Removes up to 1,000 expired records, and returns how many.
-    pub async fn prune(&self) -> Result<u64, Error> {
+    /// Removes up to 1,000 expired records.
+    async fn prune(&self) -> Result<(), Error> {
         let dialect = self.0.sessions.db.dialect;
         self.change(|_, table, now| {
             let expired = format!("FROM {table} WHERE expires_at <= {now}");
@@ -143,10 +136,10 @@ impl SqlIdempotencyStore {
         .await
     }
 
-    async fn change(&self, write: impl Fn(&mut Sql, &Table, &str) -> String) -> Result<u64, Error> {
+    async fn change(&self, write: impl Fn(&mut Sql, &Table, &str) -> String) -> Result<(), Error> {
         self.run(|| {
             let statement = self.0.statement(&write);
-            async { Ok(self.0.session().await?.write(statement).await?.changed) }
+            async { self.0.session().await?.write(statement).await.map(drop) }
         })
         .await
     }
@@ -179,27 +172,13 @@ impl Store {
     }
 
     /// Writes the record if the key is free, expired, or claimed by this token.
-    async fn record(
-        &self,
-        key: &str,
-        token: &str,
-        done: bool,
-        ttl: Duration,
-    ) -> Result<SqlClaim, Fault> {
+    async fn claim(&self, key: &str, token: &str, ttl: Duration) -> Result<SqlClaim, Fault> {
         let dialect = self.sessions.db.dialect;
-        let bind = |sql: &mut Sql| {
-            let (done, end) = (i64::from(done), micros(ttl) + TICK);
-            [
-                sql.bind(key),
-                sql.bind(token),
-                sql.bind(done),
-                sql.bind(end),
-            ]
-        };
+        let bind = |sql: &mut Sql| [sql.bind(key), sql.bind(token), sql.bind(micros(ttl) + TICK)];
         let insert = self.statement(|sql, table, now| {
-            let [key, token, done, end] = bind(sql);
+            let [key, token, end] = bind(sql);
             let row = format!(
-                "INTO {table} (id, token, done, expires_at) VALUES ({key}, {token}, {done}, {now} + {end})"
+                "INTO {table} (id, token, done, expires_at) VALUES ({key}, {token}, 0, {now} + {end})"
             );
             match dialect {
                 Dialect::MySql => format!("INSERT IGNORE {row}"),
@@ -207,19 +186,14 @@ impl Store {
             }
         });
         let update = self.statement(|sql, table, now| {
-            let [key, token, done, end] = bind(sql);
+            let [key, token, end] = bind(sql);
             format!(
-                "UPDATE {table} SET token = {token}, done = {done}, expires_at = {now} + {end} \
+                "UPDATE {table} SET token = {token}, done = 0, expires_at = {now} + {end} \
                  WHERE id = {key} AND (expires_at <= {now} OR (token = {token} AND done = 0))"
             )
         });
         let mut session = self.session().await?;
-        // The likelier one first.
-        for statement in if done {
-            [update, insert]
-        } else {
-            [insert, update]
-        } {
+        for statement in [insert, update] {
             if session.write(statement).await?.changed > 0 {
                 return Ok(SqlClaim::Claimed);
             }
@@ -235,11 +209,6 @@ impl Store {
             false => SqlClaim::Done,
         })
     }
-}
-
-fn claimed_by(sql: &mut Sql, key: &str, token: &str) -> String {
-    let (key, token) = (sql.bind(&*storable(key)), sql.bind(&*storable(token)));
-    format!("id = {key} AND token = {token} AND done = 0")
 }
 
 /// The text itself if every database can index it exactly, and otherwise `#` and its hash.

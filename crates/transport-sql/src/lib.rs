@@ -2,7 +2,7 @@
 //!
 //! [`SqlTransport`] keeps messages in InitPHP/Queue's `jobs` and `jobs_failed` tables, so PHP and Rust
 //! workers can share them. The same database can hold an [`Outbox`] for any other broker, and the
-//! records of a [`SqlIdempotencyStore`].
+//! records of the idempotency middleware.
 //!
 //! The features `sqlite`, `mysql` and `postgres` each add a database. With none, the crate is empty.
 #![cfg(any(feature = "sqlite", feature = "mysql", feature = "postgres"))]
@@ -27,6 +27,7 @@ mod transport;
 mod wake;
 
 pub use driver::{SqlConnection, SqlPool};
+#[doc(hidden)]
 pub use idempotency::{SqlClaim, SqlIdempotencyStore};
 pub use options::SqlOptions;
 pub use outbox::{Outbox, Relay, RelayPass};

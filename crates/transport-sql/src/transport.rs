@@ -55,7 +55,7 @@ impl SqlTransport {
     /// As [`connect`](Self::connect).
     pub async fn connect_with(url: &str, options: SqlOptions) -> Result<Self, Error> {
         let dialect = Dialect::of_url(url)?;
-        let (options, url) = options.absorb(url)?;
+        let (options, url) = options.absorb(dialect, url)?;
         let source = Source::parse(dialect, &url, options.create_tables != Some(false))?;
         Self::open(Database::new(dialect, source, options)?).await
     }
@@ -118,7 +118,8 @@ impl SqlTransport {
         Outbox::open(Arc::clone(&self.sessions)).await
     }
 
-    /// The idempotency records in this database. Their table is created on first use.
+    /// The records behind the middleware's `SqlStore`. Their table is created on first use.
+    #[doc(hidden)]
     pub fn idempotency_store(&self) -> SqlIdempotencyStore {
         SqlIdempotencyStore::new(Arc::clone(&self.sessions.db))
     }

@@ -93,8 +93,12 @@ fn judge(error: &dyn DatabaseError) -> Verdict {
     #[cfg(feature = "mysql")]
     if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
         match error.number() {
-            // Too many connections, for the server or the user; a lock; a full disk; read-only.
-            1040 | 1203 | 1226 | 1205 | 1021 | 1114 | 1290 | 1792 | 1836 => return Known(Passing),
+            // Too many connections, for the server or the user; too many prepared statements.
+            1040 | 1203 | 1226 | 1461 => return Known(Passing),
+            // A lock; a full disk; read-only.
+            1205 | 1021 | 1114 | 1290 | 1792 | 1836 => return Known(Passing),
+            // A login from the wrong host, by an unknown method, expired, locked, or without TLS.
+            1130 | 1251 | 1820 | 1862 | 3118 | 4151 | 3159 => return Known(Configuration),
             // Over `max_allowed_packet`; a character that the column lacks.
             1153 | 1366 => return Known(Refused),
             // A column that we do not fill has no default; a log format that needs gap locks.

@@ -39,7 +39,8 @@ pub struct Relay {
 pub struct RelayPass {
     sent: usize,
     failed: usize,
-    broker_down: bool,
+    /// Whether every message met a passing fault.
+    outage: bool,
 }
 
 impl RelayPass {
@@ -72,7 +73,7 @@ impl Relay {
 
     /// The most messages in one pass: 100 by default, and from 1 to 1,000.
     #[must_use]
-    pub fn batch_size(mut self, messages: usize) -> Self {
+    pub fn with_batch_size(mut self, messages: usize) -> Self {
         self.batch_size = messages.clamp(1, MAX_ROWS);
         self
     }
@@ -80,7 +81,7 @@ impl Relay {
     /// How long the batch of a relay that died waits for another: 30 s by default, and at least 100 ms.
     /// A live relay renews it.
     #[must_use]
-    pub fn lease(mut self, lease: Duration) -> Self {
+    pub fn with_lease(mut self, lease: Duration) -> Self {
         self.lease = lease.clamp(Duration::from_millis(100), MAX_DURATION);
         self
     }
@@ -95,8 +96,9 @@ impl Relay {
         let (mut shutdown, mut pauses) = (pin!(shutdown), Pauses::default());
         loop {
             let pause = match self.pass().await {
-                Ok(pass) if pass.broker_down => pauses.after_failure(),
-                Ok(pass) if pass.sent + pass.failed == 0 => {
+                // Failed rows rest by themselves, so a few of them are no reason to keep new ones waiting.
+                Ok(pass) if pass.outage && pass.failed == self.batch_size => pauses.after_failure(),
+                Ok(pass) if pass.outage || pass.sent + pass.failed == 0 => {
                     poll.unwrap_or(Duration::from_millis(100))
                 }
                 Ok(_) => {
@@ -245,7 +247,7 @@ impl Relay {
         let pass = RelayPass {
             sent: sent.len(),
             failed: results.len() - sent.len(),
-            broker_down: results.iter().all(is_outage),
+            outage: results.iter().all(is_outage),
         };
         let mut session = sessions.get().await?;
         session.begin().await?;

@@ -74,7 +74,7 @@ async fn tables_can_have_other_names_even_reserved_words(db: Db) {
         .transport_with(&format!("table={}", "t".repeat(51)))
         .await;
     longest.outbox().await.unwrap();
-    longest.idempotency_store().prune().await.unwrap();
+    longest.idempotency_store().forget("k").await.unwrap();
     assert_eq!(
         longest.admin().unwrap().diagnose(&queue()).await.unwrap(),
         []
@@ -175,6 +175,66 @@ async fn a_wrong_password_or_database_ends_the_connect_and_no_password_is_shown(
 }
 
 #[tokio::test]
+async fn a_misspelt_option_is_refused_on_a_server_and_no_password_is_shown() {
+    for scheme in ["mysql", "postgres"] {
+        let address = format!("127.0.0.1:{}/shop", free_port());
+        for (rest, cause) in [
+            (format!("app@{address}?tabel=work"), r#""tabel" is unknown"#),
+            (format!("app@{address}?pasword=secret"), "pasword"),
+            (format!("app:1?secret@{address}"), "%3F"),
+        ] {
+            let result = SqlTransport::connect(&format!("{scheme}://{rest}")).await;
+            assert!(!format!("{result:?}").contains("secret"), "{result:?}");
+            assert_error(result, Configuration, cause);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_locked_or_expired_mysql_account_ends_the_connect() {
+    let db = Db::fresh(Kind::MySql);
+    for (state, cause) in [("ACCOUNT LOCK", "locked"), ("PASSWORD EXPIRE", "password")] {
+        let user = babelqueue_harness::unique_name("u");
+        db.run(&format!(
+            "CREATE USER '{user}' IDENTIFIED BY 'secret' {state}"
+        ))
+        .await;
+        let port = url::Url::parse(&db.url).unwrap().port().unwrap();
+        let url = format!("mysql://{user}:secret@127.0.0.1:{port}");
+        let error = SqlTransport::connect(&url).await.unwrap_err();
+        let named = error.to_string().to_lowercase().contains(cause);
+        assert!(error.kind() == Configuration && named, "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn each_spelling_of_a_scheme_reaches_the_same_tables() {
+    for (kind, schemes) in [
+        (Kind::Sqlite, ["sqlite", "SQLite"]),
+        (Kind::MySql, ["mariadb", "MySQL"]),
+        (Kind::Postgres, ["postgresql", "PostgreSQL"]),
+    ] {
+        let db = Db::fresh(kind);
+        let (_, rest) = db.url.split_once(':').unwrap();
+        for (label, scheme) in schemes.into_iter().enumerate() {
+            let spelt = Db::at(kind, format!("{scheme}:{rest}"));
+            send(&spelt.transport().await, [body(label)]).await;
+        }
+        let taker = Taker::new(&db.transport().await).await;
+        assert_eq!(taker.drain(10).await, [0, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_mysql_urls_charset_changes_no_text() {
+    let db = Db::fresh(Kind::MySql);
+    let text = r#"{"job":"a","data":{"x":"çay 🦀"}}"#;
+    let transport = db.transport_with("charset=latin1&sslmode=disabled").await;
+    send(&transport, [text.into()]).await;
+    assert_eq!(db.value("SELECT payload FROM jobs").await, text);
+}
+
+#[tokio::test]
 async fn a_server_that_is_down_is_forgiven_and_a_send_to_it_is_known_to_have_failed() {
     for scheme in ["mysql", "mariadb", "postgres", "postgresql"] {
         let url = format!("{scheme}://app:secret@127.0.0.1:{}/shop", free_port());
@@ -204,7 +264,7 @@ async fn a_pool_lends_its_hook_and_none_of_its_connections() {
         .connect_lazy(&db.url)
         .unwrap();
     let _busy = pool.acquire().await.unwrap();
-    let options = SqlOptions::new().create_tables(true);
+    let options = SqlOptions::new().with_create_tables(true);
     let transport = SqlTransport::from_pool(pool.clone(), options)
         .await
         .unwrap();

@@ -11,30 +11,28 @@ use crate::support::*;
 const BRIEF: Duration = Duration::from_millis(50);
 
 on_every_database! {
-    only_the_holder_can_renew_release_or_complete
+    only_the_holder_can_renew_or_release
     one_of_many_rivals_gets_a_new_or_an_expired_key
     a_claim_and_a_record_last_as_long_as_they_were_given
     keys_differ_by_case_blanks_and_their_far_ends
     expired_records_are_pruned_as_claims_go_by
+    work_that_outlasted_its_claim_is_still_recorded
 }
 
-async fn only_the_holder_can_renew_release_or_complete(db: Db) {
+async fn only_the_holder_can_renew_or_release(db: Db) {
     let store = db.transport().await.idempotency_store();
     for _repeat in 0..2 {
         assert_eq!(store.claim("k", "a", LONG).await.unwrap(), Claimed);
     }
+    store.release("k", "b").await.unwrap();
     assert_eq!(store.claim("k", "b", LONG).await.unwrap(), Held);
-    assert!(!store.renew("k", "b", LONG).await.unwrap());
-    assert!(!store.release("k", "b").await.unwrap());
-    assert!(!store.complete("k", "b", LONG).await.unwrap());
 
-    assert!(store.release("k", "a").await.unwrap());
+    store.release("k", "a").await.unwrap();
     assert_eq!(store.claim("k", "b", LONG).await.unwrap(), Claimed);
     for _repeat in 0..2 {
-        assert!(store.complete("k", "b", Duration::MAX).await.unwrap());
+        store.complete("k", "b", Duration::MAX).await.unwrap();
     }
-    assert!(!store.renew("k", "b", BRIEF).await.unwrap());
-    assert!(!store.release("k", "b").await.unwrap());
+    store.release("k", "b").await.unwrap();
     for token in ["a", "b"] {
         assert_eq!(store.claim("k", token, LONG).await.unwrap(), Done);
     }
@@ -74,21 +72,25 @@ async fn one_of_many_rivals_gets_a_new_or_an_expired_key(db: Db) {
 
 async fn a_claim_and_a_record_last_as_long_as_they_were_given(db: Db) {
     let store = db.transport().await.idempotency_store();
-    for key in ["lapsed", "renewed", "done", "pruned"] {
+    for key in ["lapsed", "renewed", "done"] {
         store.claim(key, "a", BRIEF).await.unwrap();
     }
-    assert!(store.renew("renewed", "a", LONG).await.unwrap());
-    assert!(store.complete("done", "a", BRIEF).await.unwrap());
+    assert_eq!(store.claim("renewed", "a", LONG).await.unwrap(), Claimed);
+    store.complete("done", "a", BRIEF).await.unwrap();
     sleep(BRIEF * 2).await;
     for (key, found) in [("lapsed", Claimed), ("renewed", Held), ("done", Claimed)] {
         assert_eq!(store.claim(key, "b", LONG).await.unwrap(), found, "{key}");
     }
-    assert!(!store.complete("lapsed", "a", LONG).await.unwrap());
+}
 
-    // Work that outlasted its claim is still recorded, if nobody else has begun it.
-    assert_eq!(store.prune().await.unwrap(), 1);
-    assert!(store.complete("pruned", "a", LONG).await.unwrap());
-    assert_eq!(store.claim("pruned", "b", LONG).await.unwrap(), Done);
+async fn work_that_outlasted_its_claim_is_still_recorded(db: Db) {
+    let store = db.transport().await.idempotency_store();
+    assert_eq!(store.claim("taken", "b", LONG).await.unwrap(), Claimed);
+    for key in ["taken", "pruned"] {
+        store.complete(key, "a", LONG).await.unwrap();
+        store.release(key, "b").await.unwrap();
+        assert_eq!(store.claim(key, "c", LONG).await.unwrap(), Done, "{key}");
+    }
 }
 
 async fn keys_differ_by_case_blanks_and_their_far_ends(db: Db) {
@@ -128,5 +130,11 @@ async fn expired_records_are_pruned_as_claims_go_by(db: Db) {
     for _ in 0..256 {
         store.claim("live", "b", LONG).await.unwrap();
     }
+    assert_eq!(db.run("SELECT id FROM jobs_idempotency").await, [["live"]]);
+
+    store.claim("expired", "a", Duration::ZERO).await.unwrap();
+    sleep(BRIEF).await;
+    let restarted = db.transport().await.idempotency_store();
+    restarted.claim("live", "b", LONG).await.unwrap();
     assert_eq!(db.run("SELECT id FROM jobs_idempotency").await, [["live"]]);
 }

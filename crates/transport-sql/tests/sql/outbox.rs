@@ -141,7 +141,10 @@ async fn two_relays_send_each_message_once(db: Db) {
     save(&db, &outbox, samples(300), "COMMIT").await;
     let mut relays = Vec::new();
     for outbox in [outbox.clone(), open(&db).await] {
-        let (relay, broker) = (outbox.relay(broker.clone()).batch_size(7), broker.clone());
+        let (relay, broker) = (
+            outbox.relay(broker.clone()).with_batch_size(7),
+            broker.clone(),
+        );
         relays.push(tokio::spawn(async move {
             relay.run_until(broker.has(300)).await
         }));
@@ -160,7 +163,9 @@ async fn a_relay_keeps_its_batch_while_it_lives_and_loses_nothing_when_it_dies(d
         hangs: true,
         ..Broker::default()
     };
-    let doomed = outbox.relay(slow.clone()).lease(Duration::from_secs(2));
+    let doomed = outbox
+        .relay(slow.clone())
+        .with_lease(Duration::from_secs(2));
     let doomed = tokio::spawn(async move { doomed.pass().await });
     slow.calls
         .subscribe()
@@ -188,7 +193,7 @@ async fn bad_rows_block_no_others_and_stay_with_their_cause(db: Db) {
         .await;
     outbox
         .relay(broker.clone())
-        .batch_size(3)
+        .with_batch_size(3)
         .run_until(broker.has(5))
         .await
         .unwrap();
