@@ -24,7 +24,10 @@ async fn main() -> Result<(), BoxError> {
         .nth(1)
         .unwrap_or_else(|| REGISTRY.to_owned());
     let schemas = Registry::load(path).and_then(|registry| Schemas::new(&registry));
-    let schemas = schemas.map_err(|error| error.to_string())?;
+    let schemas = schemas.unwrap_or_else(|error| {
+        eprintln!("{error}");
+        std::process::exit(1)
+    });
 
     let transport = MemoryTransport::new();
     let careless = Producer::new(transport.clone(), "users");

@@ -106,7 +106,7 @@ async fn keep_up(prometheus: PrometheusHandle) {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     let setting = |name, default: &str| std::env::var(name).unwrap_or_else(|_| default.to_owned());
     let transport = babelqueue::connect(&setting("BROKER_URL", "memory://")).await?;
     let listener = TcpListener::bind(setting("LISTEN", "127.0.0.1:8080")).await?;

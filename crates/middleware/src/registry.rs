@@ -101,9 +101,13 @@ fn read(path: &Path) -> Result<Value, RegistryError> {
 }
 
 fn parse(text: &str) -> Result<Value, String> {
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+    let text = text.trim_start_matches('\u{feff}');
+    match serde_json::from_str(text) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err("it must be a JSON object".to_owned()),
-        Err(cause) => Err(format!("it is not JSON: {cause}")),
+        Err(_) if text.trim().is_empty() => Err("it is empty".to_owned()),
+        Err(cause) => Err(format!(
+            "it is not strict JSON, which has no comments, code fences or NaN: {cause}"
+        )),
     }
 }

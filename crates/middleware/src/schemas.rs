@@ -82,12 +82,8 @@ impl Schemas {
         build: impl Fn(&Value) -> Result<Validator, ValidationError<'static>>,
     ) -> Result<Self, RegistryError> {
         let schemas = registry.iter().map(|(urn, schema)| {
-            let validator = build(schema).map_err(|error| {
-                RegistryError::in_schema(
-                    urn,
-                    format_args!("at #{}: {error}", error.instance_path()),
-                )
-            })?;
+            let validator =
+                build(schema).map_err(|error| RegistryError::in_schema(urn, flaw(&error)))?;
             Ok((
                 urn.clone(),
                 Schema {
@@ -146,6 +142,20 @@ impl Middleware for Schemas {
 impl SendMiddleware for Schemas {
     fn before_send(&self, message: &mut Sending) -> Result<(), BoxError> {
         Ok(self.check(message.urn(), message.raw_data())?)
+    }
+}
+
+/// What is wrong with a schema, and where.
+fn flaw(error: &ValidationError<'_>) -> String {
+    let place = error.instance_path().as_str();
+    match error.kind() {
+        // Its own text speaks of the meta-schema's `anyOf`, which the user never wrote.
+        Kind::AnyOf { .. } if place.ends_with("/type") => format!(
+            "at #{place}: {} is not \"object\", \"array\", \"string\", \"integer\", \"number\", \
+             \"boolean\", \"null\" or a list of those",
+            error.instance()
+        ),
+        _ => format!("at #{place}: {error}"),
     }
 }
 

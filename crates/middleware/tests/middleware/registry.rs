@@ -47,6 +47,11 @@ fn a_broken_registry_is_refused_with_the_file_and_the_cause() {
             [URN, "gone.json"],
         ),
         (load(twice.to_string(), SCHEMA), [URN, "twice"]),
+        (load(INDEX, "\r\n"), ["job.json", "it is empty"]),
+        (
+            load(INDEX, format!("// ours\n{SCHEMA}")),
+            ["no comments", "line 1"],
+        ),
         (load(INDEX, "[]"), ["job.json", "must be a JSON object"]),
         (load(INDEX, b"\xff\xfe{\0}\0"), ["job.json", "UTF-8"]),
     ] {

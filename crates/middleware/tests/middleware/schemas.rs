@@ -158,7 +158,8 @@ fn an_invalid_schema_is_refused_with_its_urn_and_place() {
     let schema = json!({"properties": {"id": {"type": "int"}}});
     let error = Schemas::new(&registry(&schema)).unwrap_err().to_string();
     assert!(
-        error.contains(URN) && error.contains("/properties/id/type"),
+        error.contains(URN)
+            && error.contains(r#"/properties/id/type: "int" is not "object", "array""#),
         "{error}"
     );
 }
