@@ -9,7 +9,7 @@ use babelqueue_transport::Error;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Ready, ready};
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
-use lapin::uri::AMQPScheme;
+use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Channel, ConnectionProperties, DefaultConnectionBuilder};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
@@ -21,15 +21,30 @@ const REPLY_SUCCESS: u16 = 200;
 const HEARTBEAT_SECONDS: u16 = 30;
 
 /// Opens connections to one broker.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Dialer {
+    uri: Arc<AMQPUri>,
     pub(crate) options: Arc<AmqpOptions>,
     heartbeat: u16,
 }
 
+/// Leaves out the password.
+impl std::fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let authority = &self.uri.authority;
+        f.debug_struct("Dialer")
+            .field("host", &authority.host)
+            .field("port", &authority.port)
+            .field("vhost", &self.uri.vhost)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Dialer {
-    pub(crate) fn new(options: AmqpOptions) -> Self {
+    pub(crate) fn new(uri: AMQPUri, options: AmqpOptions) -> Self {
         Self {
+            uri: Arc::new(uri),
             options: Arc::new(options),
             heartbeat: HEARTBEAT_SECONDS,
         }
@@ -47,7 +62,7 @@ impl Dialer {
     /// Connects on the current runtime. `role` names the connection in the broker's listings.
     pub(crate) async fn dial(&self, role: &str) -> Result<Connection, Error> {
         let options = &self.options;
-        let mut uri = options.uri.clone();
+        let mut uri = AMQPUri::clone(&self.uri);
         uri.query.heartbeat.get_or_insert(self.heartbeat);
         let name = format!("babelqueue {role}");
         let builder = DefaultConnectionBuilder::new()
@@ -59,7 +74,7 @@ impl Dialer {
             Ok(connected) => connected.map_err(judge),
             Err(_) => Err(no_reply(options.timeout)),
         };
-        let (host, port) = (&options.uri.authority.host, options.uri.authority.port);
+        let (host, port) = (&self.uri.authority.host, self.uri.authority.port);
         Ok(Connection {
             client: connected.map_err(|error| {
                 error.context(format_args!("cannot connect to RabbitMQ at {host}:{port}"))
@@ -74,7 +89,7 @@ impl Dialer {
     fn tls(&self) -> Result<OwnedTLSConfig, Error> {
         let options = &self.options;
         let has_files = options.ca_file.is_some() || options.identity_files.is_some();
-        if has_files && options.uri.scheme != AMQPScheme::AMQPS {
+        if has_files && self.uri.scheme != AMQPScheme::AMQPS {
             return Err(Error::configuration(
                 "ca_file and cert_file need a RabbitMQ URL that starts with amqps://",
             ));

@@ -51,9 +51,17 @@ impl Path {
         Some(Self(longest_rungs << LONGEST_RUNG | rest))
     }
 
-    /// How many rungs the ladder needs.
-    pub(crate) fn height(self) -> u32 {
+    fn height(self) -> u32 {
         self.0.ilog2() + 1
+    }
+
+    /// How many rungs must exist before it is used: its own, and a spare one above them.
+    ///
+    /// The broker confirms messages to a new quorum queue up to a second before it writes down that
+    /// queue's name, and if it is killed in between, they are gone. Creating another quorum queue makes
+    /// it write the earlier names at once. So the newest rung never takes a message.
+    pub(crate) fn rungs_needed(self) -> u32 {
+        self.height() + 1
     }
 
     /// The exchange and the routing key to publish with.

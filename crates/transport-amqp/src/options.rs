@@ -1,6 +1,5 @@
 //! The settings of a transport, and their URL form.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,10 +11,9 @@ use lapin::uri::AMQPUri;
 const KNOWN_OPTIONS: &str = "compat, ca_file, cert_file, key_file, max_message_bytes, timeout, \
     heartbeat, frame_max, channel_max, auth_mechanism";
 
-/// Where the broker is and how to use it. Each setting is also a URL option of the same name.
-#[derive(Clone)]
+/// How to use the broker. Each setting is also a URL option.
+#[derive(Clone, Debug)]
 pub struct AmqpOptions {
-    pub(crate) uri: AMQPUri,
     pub(crate) initphp: bool,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) identity_files: Option<(PathBuf, PathBuf)>,
@@ -23,14 +21,21 @@ pub struct AmqpOptions {
     pub(crate) timeout: Duration,
 }
 
+impl Default for AmqpOptions {
+    fn default() -> Self {
+        Self {
+            initphp: false,
+            ca_file: None,
+            identity_files: None,
+            max_message_bytes: 16 << 20,
+            timeout: Duration::from_secs(10),
+        }
+    }
+}
+
 impl AmqpOptions {
-    /// Reads `amqp://USER:PASSWORD@HOST:PORT/VHOST?OPTIONS`, or `amqps://…` for TLS.
-    ///
-    /// No path, `/` and `/%2f` all mean the default virtual host.
-    ///
-    /// # Errors
-    /// When the URL is malformed, or has an unknown option or a bad value.
-    pub fn from_url(url: &str) -> Result<Self, Error> {
+    /// Takes over the options that a URL names, and returns its address.
+    pub(crate) fn read_url(&mut self, url: &str) -> Result<AMQPUri, Error> {
         let invalid = |cause: &str| Error::configuration(format!("bad RabbitMQ URL: {cause}"));
         // Part of such a password would be read as a host or an option, and be quoted in an error.
         let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
@@ -44,17 +49,9 @@ impl AmqpOptions {
         if uri.vhost.is_empty() {
             uri.vhost.push('/');
         }
-        let mut options = Self {
-            uri,
-            initphp: false,
-            ca_file: None,
-            identity_files: None,
-            max_message_bytes: 16 << 20,
-            timeout: Duration::from_secs(10),
-        };
         let query = url.split_once('?').map_or("", |(_, query)| query.trim());
-        options.read_query(query).map_err(|cause| invalid(&cause))?;
-        Ok(options)
+        self.read_query(query).map_err(|cause| invalid(&cause))?;
+        Ok(uri)
     }
 
     fn read_query(&mut self, query: &str) -> Result<(), String> {
@@ -84,28 +81,28 @@ impl AmqpOptions {
         if cert_file.is_some() != key_file.is_some() {
             return Err("cert_file and key_file go together".into());
         }
-        self.identity_files = cert_file.zip(key_file);
+        self.identity_files = cert_file.zip(key_file).or(self.identity_files.take());
         Ok(())
     }
 
     /// Writes dead letters to `<queue>.failed`, as InitPHP does, instead of `<queue>.dlq`. In a URL this
     /// is `compat=initphp`.
     #[must_use]
-    pub fn initphp_compat(mut self) -> Self {
-        self.initphp = true;
+    pub fn with_initphp_compat(mut self, compat: bool) -> Self {
+        self.initphp = compat;
         self
     }
 
     /// Trusts the certificate authorities in this PEM file, beside the system's.
     #[must_use]
-    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+    pub fn with_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.ca_file = Some(path.into());
         self
     }
 
     /// Presents this PEM certificate and key to the broker. In a URL these are `cert_file` and `key_file`.
     #[must_use]
-    pub fn client_certificate(
+    pub fn with_client_certificate(
         mut self,
         cert_file: impl Into<PathBuf>,
         key_file: impl Into<PathBuf>,
@@ -117,30 +114,16 @@ impl AmqpOptions {
     /// Refuses to send a larger body. Keep it within the broker's `max_message_size`. The default is
     /// 16 MiB.
     #[must_use]
-    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+    pub fn with_max_message_bytes(mut self, bytes: usize) -> Self {
         self.max_message_bytes = bytes;
         self
     }
 
     /// How long to wait for a connection or for one reply of the broker's. The default is 10 s.
     #[must_use]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(MAX_DURATION);
         self
-    }
-}
-
-impl fmt::Debug for AmqpOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority = &self.uri.authority;
-        f.debug_struct("AmqpOptions")
-            .field("scheme", &self.uri.scheme)
-            .field("user", &authority.userinfo.username)
-            .field("host", &authority.host)
-            .field("port", &authority.port)
-            .field("vhost", &self.uri.vhost)
-            .field("initphp", &self.initphp)
-            .finish_non_exhaustive()
     }
 }
 
@@ -148,12 +131,27 @@ impl fmt::Debug for AmqpOptions {
 mod tests {
     use super::*;
 
+    fn read(url: &str) -> Result<(AMQPUri, AmqpOptions), Error> {
+        let mut options = AmqpOptions::default();
+        Ok((options.read_url(url)?, options))
+    }
+
+    #[test]
+    fn a_url_overrides_only_the_options_that_it_names() {
+        let mut options = AmqpOptions::default()
+            .with_client_certificate("c", "k")
+            .with_max_message_bytes(1);
+        options.read_url("amqps://h?max_message_bytes=2").unwrap();
+        assert_eq!(options.identity_files, Some(("c".into(), "k".into())));
+        assert_eq!(options.max_message_bytes, 2);
+    }
+
     #[test]
     fn no_path_a_slash_and_an_encoded_slash_are_the_default_vhost() {
         for (path, vhost) in [("", "/"), ("/", "/"), ("/%2f", "/"), ("/shop", "shop")] {
             for query in ["", "?compat=initphp"] {
-                let options = AmqpOptions::from_url(&format!("amqp://u:p@h:1{path}{query}"));
-                assert_eq!(options.unwrap().uri.vhost, vhost);
+                let (uri, _) = read(&format!("amqp://u:p@h:1{path}{query}")).unwrap();
+                assert_eq!(uri.vhost, vhost);
             }
         }
     }
@@ -161,13 +159,13 @@ mod tests {
     #[test]
     fn options_are_read_from_the_url() {
         let url = "amqps://h?compat=initphp&ca_file=/a%20b.pem&max_message_bytes=9&timeout=0.5&heartbeat=7";
-        let options = AmqpOptions::from_url(url).unwrap();
+        let (uri, options) = read(url).unwrap();
         assert!(options.initphp);
         assert_eq!(options.ca_file, Some("/a b.pem".into()));
         assert_eq!(options.max_message_bytes, 9);
         assert_eq!(options.timeout, Duration::from_millis(500));
-        assert_eq!(options.uri.query.heartbeat, Some(7));
-        let endless = AmqpOptions::from_url("amqp://h?timeout=inf").unwrap();
+        assert_eq!(uri.query.heartbeat, Some(7));
+        let (_, endless) = read("amqp://h?timeout=inf").unwrap();
         assert_eq!(endless.timeout, MAX_DURATION);
     }
 
@@ -184,11 +182,12 @@ mod tests {
             ("amqp://u:1/hunter2@h", "percent-encode"),
             ("http://u:hunter2@h", "scheme"),
         ] {
-            let error = AmqpOptions::from_url(url).unwrap_err().to_string();
+            let error = read(url).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
             assert!(!error.contains("hunter2"), "{error}");
         }
-        let options = AmqpOptions::from_url("amqp://u:hunter2@h").unwrap();
-        assert!(!format!("{options:?}").contains("hunter2"));
+        let (uri, options) = read("amqp://u:hunter2@h").unwrap();
+        let dialer = crate::connection::Dialer::new(uri, options);
+        assert!(!format!("{dialer:?}").contains("hunter2"));
     }
 }

@@ -27,22 +27,23 @@ pub struct AmqpTransport {
 }
 
 impl AmqpTransport {
-    /// Connects to the broker at a URL, as [`AmqpOptions::from_url`] reads it.
+    /// Connects to `amqp://USER:PASSWORD@HOST:PORT/VHOST?OPTIONS`, or `amqps://…` for TLS. No path, `/`
+    /// and `/%2f` all mean the default virtual host.
     ///
     /// A broker that is only down is no error: the next call tries again.
     ///
     /// # Errors
     /// When the URL, the password, the virtual host or the TLS set-up is wrong.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Self::connect_with(AmqpOptions::from_url(url)?).await
+        Self::connect_with(url, AmqpOptions::default()).await
     }
 
-    /// The same as [`connect`](Self::connect), from options.
+    /// Like [`connect`](Self::connect), starting from `options`. An option in the URL wins.
     ///
     /// # Errors
-    /// When the password, the virtual host or the TLS set-up is wrong.
-    pub async fn connect_with(options: AmqpOptions) -> Result<Self, Error> {
-        let dialer = Dialer::new(options);
+    /// As for [`connect`](Self::connect).
+    pub async fn connect_with(url: &str, mut options: AmqpOptions) -> Result<Self, Error> {
+        let dialer = Dialer::new(options.read_url(url)?, options);
         let publisher = Arc::new(Publisher::new(dialer.clone()));
         forgive_outage(publisher.connect().await.map(drop))?;
         Ok(Self {

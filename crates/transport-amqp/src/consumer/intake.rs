@@ -31,6 +31,8 @@ pub(super) struct Intake {
     subscription: Option<lapin::Consumer>,
     window: usize,
     buffer: VecDeque<Buffered>,
+    /// How many messages the broker last called ready, less those that have arrived since.
+    announced: u64,
     sizes: Sizes,
     redelivered_run: usize,
     longest_crash_run: usize,
@@ -50,6 +52,7 @@ impl Intake {
             subscription: None,
             window: 0,
             buffer: VecDeque::new(),
+            announced: 0,
             sizes: Sizes::default(),
             redelivered_run: 0,
             longest_crash_run: prefetch.saturating_mul(2).max(LONGEST_CRASH_RUN),
@@ -110,6 +113,7 @@ impl Intake {
         if !self.session.ledger().arrive(delivery.delivery_tag) {
             return Err(Error::passing("the client missed a delivery"));
         }
+        self.announced = self.announced.saturating_sub(1);
         self.sizes.observe(delivery.data.len());
         let crashes = self.new_crashes(&delivery);
         let mut counts = Counts::of(&delivery.properties);
@@ -270,17 +274,21 @@ impl Intake {
             if enough(self) || self.session.ledger().in_window() >= self.window {
                 return Ok(());
             }
-            let ready = self.count_ready().await?;
-            // A delivery can trail the first count that leaves it out, but not the second.
-            if (ready == 0 && seen_empty) || Instant::now() >= deadline {
-                return self.drain();
-            }
-            seen_empty = ready == 0;
-            if ready > 0
+            // With a known backlog the next delivery comes sooner than another count would.
+            if self.announced > 0
+                && Instant::now() < deadline
                 && let Ok(received) = timeout(ARRIVAL_POLL, self.receive()).await
             {
                 received?;
+                continue;
             }
+            self.announced = self.count_ready().await?;
+            let empty = self.announced == 0;
+            // A delivery can trail the first count that leaves it out, but not the second.
+            if (empty && seen_empty) || Instant::now() >= deadline {
+                return self.drain();
+            }
+            seen_empty = empty;
         }
     }
 

@@ -96,7 +96,7 @@ impl Link {
         let mut outage: Option<Error> = None;
         for entry in round {
             let Ok(message) = entry else { continue };
-            let height = message.delay.map_or(0, Path::height);
+            let height = message.delay.map_or(0, Path::rungs_needed);
             let outcome = match (self.check_frame(&message.properties), &outage) {
                 (Err(too_large), _) => Err(too_large),
                 _ if self.height(&message.queue) >= Some(height) => Ok(()),

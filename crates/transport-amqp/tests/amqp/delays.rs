@@ -33,10 +33,8 @@ async fn many_different_delays_share_a_few_durable_queues_and_none_is_early() {
         .filter_map(|line| line.strip_prefix(&prefix))
         .collect();
     helpers.sort_unstable();
-    assert_eq!(
-        helpers,
-        ["00\ttrue", "01\ttrue", "02\ttrue", "03\ttrue", "due\ttrue"]
-    );
+    let expected = ["00", "01", "02", "03", "04", "due"];
+    assert_eq!(helpers, expected.map(|name| format!("{name}\ttrue")));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use babelqueue_harness::{Certificates, RabbitMq, eventually, free_port};
-use babelqueue_transport::{Action, ErrorKind, Outgoing, Settled, Transport};
+use babelqueue_transport::{Action, ErrorKind, Outgoing, Settled};
 use babelqueue_transport_amqp::{AmqpOptions, AmqpTransport};
 use tokio::sync::Mutex;
 
@@ -63,17 +63,21 @@ async fn tls_works_with_the_right_certificates_and_names_a_wrong_one() {
         .await;
     assert_eq!(worker.one().await.body(), &envelope(0, 1));
 
-    let options = || AmqpOptions::from_url(&base).unwrap();
-    let plain = AmqpOptions::from_url(&node.broker.url()).unwrap();
-    for (options, cause) in [
+    let (options, plain) = (AmqpOptions::default, node.broker.url());
+    for (url, options, cause) in [
         (
-            options().client_certificate(files.cert_file(), files.key_file()),
+            &base,
+            options().with_client_certificate(files.cert_file(), files.key_file()),
             "UnknownIssuer",
         ),
-        (options().ca_file("/no/such/file"), "cannot read ca_file"),
-        (plain.ca_file(files.ca_file()), "amqps://"),
+        (
+            &base,
+            options().with_ca_file("/no/such/file"),
+            "cannot read ca_file",
+        ),
+        (&plain, options().with_ca_file(files.ca_file()), "amqps://"),
     ] {
-        let error = AmqpTransport::connect_with(options).await.unwrap_err();
+        let error = AmqpTransport::connect_with(url, options).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Configuration, "{error}");
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -173,13 +177,6 @@ async fn a_killed_broker_keeps_what_it_confirmed_and_the_worker_resumes_with_its
     let node = NODE.lock().await;
     let fixture = node.fixture(60).await;
     fixture.send((0..BACKLOG).map(message)).await;
-    let mut delayed = node.fixture(60).await;
-    delayed.transport = fixture.transport.clone();
-    // Used once before, since RabbitMQ 3.10 cannot recover a quorum queue that it has only just created.
-    let delay = Duration::from_millis(2750);
-    delayed.send([message(1).with_delay(delay)]).await;
-    delayed.peer_takes(delayed.queue.as_str()).await;
-    delayed.send([message(0).with_delay(delay)]).await;
     let worker = fixture.worker(8).await;
     let old = worker.one().await;
     node.broker.kill();
@@ -213,13 +210,20 @@ async fn a_killed_broker_keeps_what_it_confirmed_and_the_worker_resumes_with_its
     taken.sort_unstable();
     assert_eq!(taken, Vec::from_iter(0..BACKLOG));
 
-    assert_eq!(
-        delayed.peer_takes(delayed.queue.as_str()).await.data,
-        envelope(0, 0)
-    );
-    let sent = fixture
-        .transport
-        .publish(&fixture.queue, vec![message(0)])
-        .await;
-    sent[0].as_ref().unwrap();
+    fixture.send([message(0)]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_delay_of_a_queue_outlives_a_broker_that_is_killed_at_once() {
+    let node = NODE.lock().await;
+    let fixture = node.fixture(60).await;
+    let delayed = |index| message(index).with_delay(Duration::from_millis(2750));
+    fixture.send([delayed(0)]).await;
+    node.broker.kill();
+    node.broker.restart();
+
+    fixture.send([delayed(1)]).await;
+    let mut taken = numbers(&fixture.worker(8).await.take(2).await);
+    taken.sort_unstable();
+    assert_eq!(taken, [0, 1]);
 }
