@@ -27,7 +27,7 @@ async fn main() -> Result<(), BoxError> {
     sqlx::query("CREATE TABLE orders (id INTEGER PRIMARY KEY)")
         .execute(&pool)
         .await?;
-    let database = SqlTransport::from_pool(pool.clone(), SqlOptions::new()).await?;
+    let database = SqlTransport::from_pool(pool.clone(), SqlOptions::default()).await?;
     let outbox = database.outbox().await?;
 
     for (order_id, paid) in [(1041, true), (1042, false), (1043, true)] {

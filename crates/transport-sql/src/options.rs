@@ -38,11 +38,6 @@ impl Default for SqlOptions {
 }
 
 impl SqlOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The table of messages, `jobs` by default. The other tables are named after it.
     #[must_use]
     pub fn with_table(mut self, name: impl Into<String>) -> Self {
@@ -206,7 +201,9 @@ mod tests {
     #[test]
     fn our_options_leave_the_url_and_the_drivers_stay_as_written() {
         let url = "postgres://h/db?table=work&sslmode=require&time_zone=+03:00&options=-c%20a%3Db";
-        let (options, rest) = SqlOptions::new().absorb(Dialect::Postgres, url).unwrap();
+        let (options, rest) = SqlOptions::default()
+            .absorb(Dialect::Postgres, url)
+            .unwrap();
         assert_eq!(rest, "postgres://h/db?sslmode=require&options=-c%20a%3Db");
         assert_eq!((&*options.table, &*options.time_zone), ("work", "+03:00"));
     }

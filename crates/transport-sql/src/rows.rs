@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::database::Database;
 use crate::dialect::Dialect;
 use crate::layout::{Layout, Payload};
-use crate::statement::{Kind, MAX_ROWS, Statement, Value};
+use crate::statement::{Kind, MAX_ROWS, STAGE, Statement, Value};
 
 /// Checks that a column would store a message whole. MySQL outside strict mode would not say.
 pub(crate) fn check(dialect: Dialect, column: Payload, message: &Outgoing) -> Result<(), Error> {
@@ -184,12 +184,58 @@ pub(crate) fn insert_jobs(db: &Database, rows: &[NewRow]) -> Statement {
 
 /// Inserts one run of dead letters.
 pub(crate) fn insert_dead(db: &Database, rows: &[NewRow]) -> Statement {
+    insert_dead_as(db, rows, Kind::Text)
+}
+
+/// The same, as statements for one transaction.
+///
+/// A dead letter may be past every size limit, and PostgreSQL's driver makes up to four copies of a
+/// parameter. So a large one is sent in pieces, which the server joins.
+pub(crate) fn insert_dead_in_pieces(
+    db: &Database,
+    layout: &Layout,
+    rows: &[NewRow],
+) -> Vec<Statement> {
+    const PIECES: usize = 16;
+    let large = match rows {
+        [row] if db.dialect == Dialect::Postgres && row.size() > layout.statement_bytes() => {
+            str::from_utf8(&row.body).ok().map(|text| (row, text))
+        }
+        _ => None,
+    };
+    let Some((row, text)) = large else {
+        return vec![insert_dead(db, rows)];
+    };
+    let (mut statements, mut start) = (Vec::with_capacity(PIECES), 0);
+    for piece in 1..PIECES {
+        let (mut sql, end) = (
+            db.sql(),
+            text.floor_char_boundary(text.len() / PIECES * piece),
+        );
+        let mut so_far = sql.bind(Value::Text(Some(row.body.slice(start..end))));
+        if start > 0 {
+            so_far = format!("current_setting('{STAGE}') || {so_far}");
+        }
+        statements.push(sql.finish(format!(
+            "SELECT set_config('{STAGE}', {so_far}, true) IS NULL"
+        )));
+        start = end;
+    }
+    let last = NewRow {
+        body: row.body.slice(start..),
+        ..row.clone()
+    };
+    statements.push(insert_dead_as(db, &[last], Kind::Staged));
+    statements
+}
+
+fn insert_dead_as(db: &Database, rows: &[NewRow], payload: Kind) -> Statement {
     let columns = [
         ("queue", Kind::Text),
         ("urn", Kind::Text),
         ("trace_id", Kind::Text),
         ("attempts", Kind::Int),
-        ("payload", Kind::Text),
+        ("payload", payload),
         ("failed_at", Kind::Shifted),
         ("created_at", Kind::Shifted),
         ("reason", Kind::Text),

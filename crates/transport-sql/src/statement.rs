@@ -14,6 +14,9 @@ pub(crate) const MAX_ROWS: usize = 1000;
 /// Statements with more rows than this are too various to be worth a place in the cache.
 const MAX_CACHED_ROWS: usize = 32;
 
+/// A PostgreSQL setting in which a transaction gathers a long text.
+pub(crate) const STAGE: &str = "babelqueue.payload";
+
 #[derive(Clone, Debug)]
 pub(crate) enum Value {
     Int(i64),
@@ -47,6 +50,8 @@ impl From<&str> for Value {
 pub(crate) enum Kind {
     Int,
     Text,
+    /// The end of a text whose start is in the setting [`STAGE`].
+    Staged,
     Blob,
     /// A time, as its seconds.
     Stamp,
@@ -145,6 +150,7 @@ impl Sql {
                     .zip(columns)
                     .map(|(cell, (_, kind))| match kind {
                         Kind::Int | Kind::Text | Kind::Blob => cell,
+                        Kind::Staged => format!("current_setting('{STAGE}') || {cell}"),
                         Kind::Stamp => dialect.stamp(cell),
                         Kind::Shifted => dialect.shifted(cell),
                         Kind::FromNow => format!("{} + {cell}", dialect.now()),

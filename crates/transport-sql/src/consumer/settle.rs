@@ -162,7 +162,9 @@ impl SqlConsumer {
             session.write(rows::insert_jobs(db, run)).await?;
         }
         for run in rows::runs(&buried, &self.layout) {
-            session.write(rows::insert_dead(db, run)).await?;
+            for statement in rows::insert_dead_in_pieces(db, &self.layout, run) {
+                session.write(statement).await?;
+            }
         }
         if !deleted.is_empty() {
             session.write(db.sql().delete(&db.jobs, deleted)).await?;

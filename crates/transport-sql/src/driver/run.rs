@@ -111,7 +111,7 @@ impl Driver for sqlx::postgres::PgRow {
             _ => None,
         });
         match kind {
-            Kind::Text => {
+            Kind::Text | Kind::Staged => {
                 let texts = bytes.map(|bytes| str::from_utf8(bytes?).ok());
                 query.bind(texts.collect::<Vec<_>>())
             }

@@ -148,7 +148,7 @@ async fn the_databases_clock_decides_and_the_doctor_reports_its_skew() {
                 .map(drop)
         })
     });
-    let options = babelqueue_transport_sql::SqlOptions::new().with_time_zone("Europe/Berlin");
+    let options = babelqueue_transport_sql::SqlOptions::default().with_time_zone("Europe/Berlin");
     let transport = SqlTransport::from_pool(pool.connect_lazy(&db.url).unwrap(), options)
         .await
         .unwrap();

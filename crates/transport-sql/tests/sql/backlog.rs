@@ -92,7 +92,7 @@ async fn sqlite_reads_only_what_it_claims() {
         })
     });
     let pool = pool.connect_lazy(&db.url).unwrap();
-    let transport = SqlTransport::from_pool(pool, SqlOptions::new())
+    let transport = SqlTransport::from_pool(pool, SqlOptions::default())
         .await
         .unwrap();
     let taker = warmed_up(&transport).await;

@@ -264,7 +264,7 @@ async fn a_pool_lends_its_hook_and_none_of_its_connections() {
         .connect_lazy(&db.url)
         .unwrap();
     let _busy = pool.acquire().await.unwrap();
-    let options = SqlOptions::new().with_create_tables(true);
+    let options = SqlOptions::default().with_create_tables(true);
     let transport = SqlTransport::from_pool(pool.clone(), options)
         .await
         .unwrap();

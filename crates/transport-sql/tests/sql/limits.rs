@@ -234,3 +234,26 @@ async fn postgres_refuses_a_nul_byte() {
         "NUL",
     );
 }
+
+#[tokio::test]
+async fn large_dead_letters_reach_postgres_whole_and_apart() {
+    let db = Db::fresh(Kind::Postgres);
+    let transport = db.transport().await;
+    send(&transport, (0..3).map(body)).await;
+    let taker = Taker::new(&transport).await;
+    let records = [
+        "é🦀\\'\" \n".repeat(450_001),
+        "small".into(),
+        "€".repeat(1_500_001),
+    ];
+    let held = taker.ready(3).await;
+    let batch = held.iter().zip(records.clone()).map(|(delivery, record)| {
+        let body = record.into();
+        (delivery.receipt().clone(), Action::DeadLetter { body })
+    });
+    for result in taker.0.settle(batch.collect()).await {
+        result.unwrap();
+    }
+    let stored = db.run("SELECT payload FROM jobs_failed ORDER BY id").await;
+    assert!(stored.concat() == records);
+}
