@@ -34,7 +34,8 @@ impl Default for SqsOptions {
 }
 
 impl SqsOptions {
-    /// Whether a missing queue or dead-letter queue is created. By default it is an error.
+    /// Whether a missing queue or dead-letter queue is created. By default it is an error, as it always
+    /// is with [`with_account`](Self::with_account).
     #[must_use]
     pub fn with_create_queues(self, create_queues: bool) -> Self {
         Self {
@@ -82,7 +83,7 @@ impl SqsOptions {
         }
     }
 
-    /// The queues' `MaximumMessageSize`, from 1 KiB to the default of 1 MiB.
+    /// The queues' `MaximumMessageSize`, which is kept between 1 KiB and the default of 1 MiB.
     #[must_use]
     pub fn with_max_message_bytes(self, bytes: usize) -> Self {
         Self {

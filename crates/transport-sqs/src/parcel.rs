@@ -95,7 +95,10 @@ impl Parcel {
         parcel.check_size(options)?;
 
         if queue.is_fifo() {
-            if group.is_some_and(|group| !is_fifo_id(group)) {
+            if group
+                .or(options.group_id.as_deref())
+                .is_some_and(|group| !is_fifo_id(group))
+            {
                 return Err(
                     "a group has 1 to 128 ASCII letters, digits or punctuation marks".into(),
                 );

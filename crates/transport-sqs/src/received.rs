@@ -1,6 +1,6 @@
 //! A message as SQS hands it out.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_sqs::types::{Message, MessageSystemAttributeName as System};
 use bytes::Bytes;
@@ -70,7 +70,12 @@ impl Received {
             .text(CARRY)
             .and_then(Carry::read)
             .unwrap_or_default();
-        let waited = self.first_received_at.saturating_sub(self.sent_at);
+        // SQS dates only the first receive. Going by that on a later one, the wait would never end.
+        let received_at = match self.earlier_receives {
+            0 => self.first_received_at,
+            _ => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        };
+        let waited = received_at.saturating_sub(self.sent_at);
         Carry {
             wait: carry.wait.saturating_sub(waited),
             ..carry

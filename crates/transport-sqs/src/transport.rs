@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, Region};
 use aws_sdk_sqs::Client;
 use babelqueue_transport::admin::Admin;
 use babelqueue_transport::{
@@ -33,7 +33,15 @@ impl SqsTransport {
     /// # Errors
     /// When the URL is malformed or has an unknown option.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        let address = url::parse(url)?;
+        Self::connect_with(url, SqsOptions::default()).await
+    }
+
+    /// Like [`connect`](Self::connect), starting from `options`. An option in the URL wins.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect).
+    pub async fn connect_with(url: &str, options: SqsOptions) -> Result<Self, Error> {
+        let address = url::parse(url, options)?;
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = address.region {
             loader = loader.region(Region::new(region));
@@ -48,14 +56,8 @@ impl SqsTransport {
         })
     }
 
-    /// Uses a loaded AWS configuration, with its retries turned off.
-    pub fn from_config(config: &SdkConfig, options: SqsOptions) -> Self {
-        Self {
-            api: Api::new(&config.into(), options),
-        }
-    }
-
-    /// Uses the configuration of a ready client, interceptors included, with its retries turned off.
+    /// Uses the configuration of a ready client, interceptors included. Its retries are turned off, and
+    /// [`SqsOptions::with_timeout`] replaces its timeouts, except that for connecting.
     ///
     /// Each consumer opens connections of its own, unless the client was given a custom HTTP client.
     pub fn from_client(client: &Client, options: SqsOptions) -> Self {

@@ -9,18 +9,18 @@ use crate::SqsOptions;
 use crate::options::{MAX_BYTES, MIN_BYTES};
 use crate::parcel::is_fifo_id;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Address {
     pub(crate) region: Option<String>,
     pub(crate) endpoint: Option<String>,
     pub(crate) options: SqsOptions,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Address, Error> {
-    read(text).map_err(|cause| Error::configuration(format_args!("bad SQS URL: {cause}")))
+pub(crate) fn parse(text: &str, options: SqsOptions) -> Result<Address, Error> {
+    read(text, options).map_err(|cause| Error::configuration(format_args!("bad SQS URL: {cause}")))
 }
 
-fn read(text: &str) -> Result<Address, String> {
+fn read(text: &str, options: SqsOptions) -> Result<Address, String> {
     const FORM: &str = "write it as sqs://REGION?option=value";
     let url = Url::parse(text).map_err(|error| format!("{error}; {FORM}"))?;
     if has_credentials(&url) {
@@ -42,7 +42,8 @@ fn read(text: &str) -> Result<Address, String> {
 
     let mut address = Address {
         region: Some(region).filter(|region| !region.is_empty()),
-        ..Address::default()
+        endpoint: None,
+        options,
     };
     for (name, value) in url.query_pairs() {
         let must_be = |what: &str| format!("the option `{name}` must be {what}");
@@ -120,8 +121,20 @@ mod tests {
             endpoint: Some("http://127.0.0.1:9324".into()),
             options,
         };
-        assert_eq!(parse(url).unwrap(), expected);
-        assert_eq!(parse("sqs://").unwrap(), Address::default());
+        assert_eq!(parse(url, SqsOptions::default()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_url_overrides_only_the_options_that_it_names() {
+        let given = SqsOptions::default()
+            .with_group_id("a")
+            .with_create_queues(true);
+        let expected = Address {
+            region: None,
+            endpoint: None,
+            options: given.clone().with_group_id("b"),
+        };
+        assert_eq!(parse("sqs://?group_id=b", given).unwrap(), expected);
     }
 
     #[test]
@@ -152,7 +165,7 @@ mod tests {
             ("sqs://us-east-1?timeout=0", "`timeout`"),
             ("sqs://us-east-1?timeout=nan", "`timeout`"),
         ] {
-            let error = parse(url).unwrap_err().to_string();
+            let error = parse(url, SqsOptions::default()).unwrap_err().to_string();
             assert!(
                 error.contains(cause) && !error.contains("hunter2"),
                 "{url}: {error}"

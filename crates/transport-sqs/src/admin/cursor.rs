@@ -53,16 +53,23 @@ impl SqsCursor {
         }
     }
 
-    /// Makes one receive, and returns whether it brought anything.
-    async fn receive(&mut self) -> Result<bool, Error> {
+    /// Makes one receive for a page that lacks `missing` messages, and returns whether it brought any.
+    async fn receive(&mut self, missing: usize) -> Result<bool, Error> {
         if self.hold.len() >= MAX_HELD {
             return Err(Error::unsupported(format_args!(
                 "{}: SQS cannot show more than {MAX_HELD} messages in one pass; move or delete some first",
                 self.queue
             )));
         }
+        // A waiting message pays an attempt for each receive. A dead letter does not, and what a receive
+        // leaves of a FIFO group stays out of reach.
+        let size = if self.queue.holds_dead_letters() {
+            MAX_ENTRIES
+        } else {
+            missing
+        };
         let reader = self.api.without_creating();
-        let messages = reader.receive(&self.queue, MAX_ENTRIES, POLL, HOLD).await?;
+        let messages = reader.receive(&self.queue, size, POLL, HOLD).await?;
         let (brought, mut late) = (messages.len(), 0);
         for message in messages {
             if !self.hold.insert(message.id.clone(), message.handle.clone()) {
@@ -89,8 +96,8 @@ impl SqsCursor {
             return Ok(());
         }
         Err(Error::unsupported(format_args!(
-            "{}: about {} more messages cannot be shown, because SQS hides a FIFO group behind its first \
-             ten; move or delete those first",
+            "{}: about {} more messages cannot be shown, because SQS hides a FIFO group behind those \
+             already shown, until they leave the queue",
             self.queue, self.expected
         )))
     }
@@ -135,13 +142,13 @@ impl Cursor for SqsCursor {
             |unread: &VecDeque<Received>| unread.iter().map(|m| m.body.len()).sum::<usize>();
         // A FIFO group shows no more until this page is disposed of, so waiting for more is in vain.
         while !self.has_ended
+            && self.unread.len() < max
             && (self.unread.is_empty()
-                || (self.unread.len() < max
-                    && self.expected > 0
+                || (self.expected > 0
                     && self.blocking.is_empty()
                     && bytes(&self.unread) < PAGE_BYTES))
         {
-            if !self.receive().await? {
+            if !self.receive(max - self.unread.len()).await? {
                 self.end()?;
             }
         }

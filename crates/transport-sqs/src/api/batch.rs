@@ -73,19 +73,8 @@ impl Api {
             let start = results.len();
             results.extend(join_all(requests).await.into_iter().flatten());
 
-            // Going on would cost a deadline for each wave, and on a FIFO queue overtake what failed.
-            let mut faults = results[start..]
-                .iter()
-                .filter_map(|result| result.as_ref().err());
-            if let Some(fault) = faults.find(|fault| fault.kind() != ErrorKind::Refused) {
-                let cause = Error::from(fault.clone());
-                let kind = if cause.is_permanent() {
-                    cause.kind()
-                } else {
-                    ErrorKind::Passing
-                };
-                let unsent = Error::new(kind, cause).context("not sent after an earlier failure");
-                results.resize(entries.len(), Err(Fault::Other(unsent)));
+            if let Some(unsent) = reason_to_stop(&results[start..]) {
+                results.resize(entries.len(), Err(unsent));
                 break;
             }
         }
@@ -103,12 +92,36 @@ impl Api {
                 for single in batch.chunks(1) {
                     let reply = E::submit(self, queue, url, single).await;
                     results.push(reply.and_then(|reply| reply.result(queue, 0)));
+                    if let Some(unsent) = reason_to_stop(&results) {
+                        results.resize(batch.len(), Err(unsent));
+                        break;
+                    }
                 }
                 results
             }
             Err(fault) => vec![Err(fault); batch.len()],
         }
     }
+}
+
+/// The result of the entries not yet sent, after a failure that is not about one entry.
+///
+/// Going on would cost a deadline for each request, and on a FIFO queue overtake what failed.
+fn reason_to_stop(results: &[Result<(), Fault>]) -> Option<Fault> {
+    let mut faults = results.iter().filter_map(|result| result.as_ref().err());
+    let cause = Error::from(
+        faults
+            .find(|fault| fault.kind() != ErrorKind::Refused)?
+            .clone(),
+    );
+    let kind = if cause.is_permanent() {
+        cause.kind()
+    } else {
+        ErrorKind::Passing
+    };
+    Some(Fault::Other(
+        Error::new(kind, cause).context("not sent after an earlier failure"),
+    ))
 }
 
 fn split<E: Entry>(mut entries: &[E]) -> Vec<&[E]> {

@@ -75,14 +75,17 @@ impl Fault {
     }
 
     fn of_code(queue: &Queue, code: &str, message: Option<&str>, otherwise: ErrorKind) -> Self {
-        let message = message.unwrap_or_default();
-        // SQS may quote a part of the request.
+        // After a bad signature, further lines quote the request's headers, with its session token.
+        let message = message
+            .and_then(|text| text.lines().next())
+            .unwrap_or_default();
         let said = format!("{queue}: {}: {:?}", code.escape_debug(), message);
         let is_about_handle = message.contains("ReceiptHandle");
         match code.strip_prefix("AWS.SimpleQueueService.").unwrap_or(code) {
             "NonExistentQueue" | "QueueDoesNotExist" => {
                 Self::NoSuchQueue(Error::configuration(format_args!(
-                    "{queue} does not exist; create it, or set the option create_queues=true"
+                    "{queue} does not exist; create it, or for a queue of the caller's own account \
+                     set the option create_queues=true"
                 )))
             }
             "ReceiptHandleIsInvalid" | "MessageNotInflight" => {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aws_sdk_sqs::config::retry::RetryConfig;
+use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::QueueAttributeName;
 use aws_sdk_sqs::{Client, Config};
@@ -37,8 +38,13 @@ impl Api {
     pub(crate) fn new(config: &Config, options: SqsOptions) -> Self {
         // A hidden retry would send a message twice, or report as not stored one that was.
         let config = config.to_builder().retry_config(RetryConfig::disabled());
+        // A deadline that knows nothing of the wait would drop long polls, which may still take messages.
+        let timeouts = TimeoutConfig::builder()
+            .disable_read_timeout()
+            .disable_operation_timeout()
+            .disable_operation_attempt_timeout();
         Self {
-            client: Client::from_conf(config.build()),
+            client: Client::from_conf(config.timeout_config(timeouts.build()).build()),
             options: Arc::new(options),
             urls: Arc::default(),
         }
@@ -87,13 +93,8 @@ impl Api {
         }
         let request = self.client.get_queue_url().queue_name(queue.name());
         let request = request.set_queue_owner_aws_account_id(self.options.account.clone());
-        let url = match self.call(queue, Duration::ZERO, request.send()).await {
-            // A queue can be created only in the caller's own account.
-            Err(Fault::NoSuchQueue(_))
-                if self.options.create_queues && self.options.account.is_none() =>
-            {
-                self.create(queue).await?
-            }
+        let url = match self.ask(queue, Duration::ZERO, request.send()).await {
+            Err(Fault::NoSuchQueue(_)) if self.creates_queues() => self.create(queue).await?,
             found => found?.queue_url,
         };
         url.ok_or_else(|| {
@@ -103,6 +104,11 @@ impl Api {
                 "the reply has no queue URL",
             )
         })
+    }
+
+    /// A queue can be created only in the caller's own account.
+    fn creates_queues(&self) -> bool {
+        self.options.create_queues && self.options.account.is_none()
     }
 
     async fn create(&self, queue: &Queue) -> Result<Option<String>, Fault> {
@@ -118,7 +124,7 @@ impl Api {
             request = request.attributes(QueueAttributeName::MessageRetentionPeriod, retention);
         }
         Ok(self
-            .call(queue, Duration::ZERO, request.send())
+            .ask(queue, Duration::ZERO, request.send())
             .await?
             .queue_url)
     }
@@ -159,7 +165,7 @@ impl Api {
             .collect())
     }
 
-    /// Giving up on a request closes its connection, so the next one gets another.
+    /// A request to the queue's URL, which is forgotten if the queue has been deleted.
     async fn call<T, E>(
         &self,
         queue: &Queue,
@@ -169,24 +175,36 @@ impl Api {
     where
         E: std::error::Error + ProvideErrorMetadata + 'static,
     {
-        let deadline = self.options.timeout + wait;
-        let fault = match tokio::time::timeout(deadline, Box::pin(request)).await {
-            Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(error)) => Fault::of_request(queue, &error),
-            Err(_) => Fault::new(
-                queue,
-                ErrorKind::UnknownOutcome,
-                format_args!("no reply within {deadline:?}"),
-            ),
-        };
-        if let Fault::NoSuchQueue(_) = fault {
-            let was_known = lock(&self.urls).remove(queue.name()).is_some();
-            if was_known && self.options.create_queues {
+        let result = self.ask(queue, wait, request).await;
+        if let Err(Fault::NoSuchQueue(_)) = result {
+            lock(&self.urls).remove(queue.name());
+            if self.creates_queues() {
                 let cause = "the queue was deleted, and the next call creates it again";
                 return Err(Fault::new(queue, ErrorKind::Passing, cause));
             }
         }
-        Err(fault)
+        result
+    }
+
+    /// Giving up on a request closes its connection, so the next one gets another.
+    async fn ask<T, E>(
+        &self,
+        queue: &Queue,
+        wait: Duration,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, Fault>
+    where
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+    {
+        let deadline = self.options.timeout + wait;
+        match tokio::time::timeout(deadline, Box::pin(request)).await {
+            Ok(reply) => reply.map_err(|error| Fault::of_request(queue, &error)),
+            Err(_) => Err(Fault::new(
+                queue,
+                ErrorKind::UnknownOutcome,
+                format_args!("no reply within {deadline:?}"),
+            )),
+        }
     }
 }
 

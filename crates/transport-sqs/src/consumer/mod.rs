@@ -19,6 +19,10 @@ use crate::api::Api;
 use crate::queue::Queue;
 
 type Results = Vec<Result<Settled, Error>>;
+/// A lease, with its index in the caller's batch.
+type Held<'a> = (usize, &'a Lease);
+/// Results for a part of a batch, each with its index.
+type Answers = Vec<(usize, Result<Settled, Error>)>;
 
 pub(crate) struct SqsConsumer {
     api: Api,
@@ -48,26 +52,21 @@ impl SqsConsumer {
     }
 
     /// Hides each message for that long from now.
-    async fn hide(
-        &self,
-        changes: &[(usize, &Lease, Duration)],
-        results: &mut [Result<Settled, Error>],
-    ) {
+    async fn hide(&self, changes: Vec<(usize, &Lease, Duration)>) -> Answers {
         let asked_at = Instant::now();
         let entries = changes
             .iter()
             .map(|(_, lease, time)| (lease.message.handle.as_str(), *time));
         let replies = self.api.hide(&self.queue, entries.collect()).await;
-        for ((index, lease, time), reply) in changes.iter().zip(replies) {
-            results[*index] = lease.on_hidden(asked_at + *time, reply);
-        }
+        let answers = changes.into_iter().zip(replies);
+        answers
+            .map(|((index, lease, time), reply)| (index, lease.on_hidden(asked_at + time, reply)))
+            .collect()
     }
 }
 
-/// The leases that are still held, each with its index, and the results as they stand for the others.
-fn still_held<'a>(
-    receipts: impl Iterator<Item = &'a Receipt>,
-) -> (Vec<(usize, &'a Lease)>, Results) {
+/// The leases that are still held, and the results as they stand for the others.
+fn still_held<'a>(receipts: impl Iterator<Item = &'a Receipt>) -> (Vec<Held<'a>>, Results) {
     let mut held = Vec::new();
     let results = receipts.enumerate().map(|(index, receipt)| {
         let lease: &Lease = receipt.get()?;
@@ -95,7 +94,9 @@ impl Consumer for SqsConsumer {
         let changes = held
             .into_iter()
             .map(|(index, lease)| (index, lease, lease.clamp(self.lease)));
-        self.hide(&changes.collect::<Vec<_>>(), &mut results).await;
+        for (index, result) in self.hide(changes.collect()).await {
+            results[index] = result;
+        }
         results
     }
 

@@ -98,12 +98,12 @@ impl SqsConsumer {
 
     /// Sends the copies that have more of a long delay ahead of them on their next leg.
     async fn deliver_those_due(&self, leases: Vec<Lease>) -> Vec<Delivery> {
-        let mut deliveries = Vec::new();
+        let mut due = Vec::new();
         let mut early = Vec::new();
         for lease in leases {
             let delay = lease.message.carry().wait;
             if delay.is_zero() || self.queue.is_fifo() {
-                deliveries.push(self.delivery(lease));
+                due.push(lease);
             } else {
                 early.push((Receipt::new(lease), Action::Release { delay }));
             }
@@ -119,7 +119,18 @@ impl SqsConsumer {
                 "a delayed message could not be put off further, and returns when its lease ends"
             );
         }
-        deliveries
+
+        // Such a message could not be acknowledged, and another worker may already have it.
+        let received = due.len();
+        due.retain(Lease::is_held);
+        if due.len() < received {
+            tracing::warn!(
+                queue = self.queue.name(),
+                lease = ?self.lease,
+                "a receive took longer than the lease, so its messages are left to come again"
+            );
+        }
+        due.into_iter().map(|lease| self.delivery(lease)).collect()
     }
 
     fn delivery(&self, lease: Lease) -> Delivery {

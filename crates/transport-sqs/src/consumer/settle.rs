@@ -5,10 +5,11 @@ use std::time::Duration;
 use babelqueue_transport::{Action, Error, ErrorKind, Receipt, Settled};
 
 use super::lease::Lease;
-use super::{Results, SqsConsumer, still_held};
+use super::{Answers, Held, Results, SqsConsumer, still_held};
 use crate::api::lock;
 use crate::attributes::CARRY;
 use crate::parcel::{MAX_DELAY, Parcel};
+use crate::queue::Queue;
 use crate::received::Carry;
 
 enum Step {
@@ -22,61 +23,87 @@ impl SqsConsumer {
     pub(super) async fn settle_batch(&self, batch: &[(Receipt, Action)]) -> Results {
         let (held, mut results) = still_held(batch.iter().map(|(receipt, _)| receipt));
         let (mut to_delete, mut to_hide) = (Vec::new(), Vec::new());
-        let (mut requeued, mut buried) = ((Vec::new(), Vec::new()), (Vec::new(), Vec::new()));
+        let (mut copies, mut records) = (Vec::new(), Vec::new());
         for &(index, lease) in &held {
             match self.plan(lease, &batch[index].1) {
                 Step::Delete => to_delete.push((index, lease)),
                 Step::Hide => to_hide.push((index, lease)),
-                Step::Requeue(copy) => requeued.extend([((index, lease), Ok(copy))]),
-                Step::Bury(record) => buried.extend([((index, lease), record)]),
+                Step::Requeue(copy) => copies.push(((index, lease), Ok(copy))),
+                Step::Bury(record) => records.push(((index, lease), record)),
             }
         }
 
-        let (copies, records) = tokio::join!(
-            self.api.send(&self.queue, requeued.1),
-            self.api.send(&self.dead_letters, buried.1),
+        // Side by side, since nothing renews a lease while it waits for another's requests.
+        let (deleted, hidden, requeued, buried) = tokio::join!(
+            self.delete(to_delete),
+            self.put_back(to_hide, batch),
+            self.replace(&self.queue, copies, batch),
+            self.replace(&self.dead_letters, records, batch),
         );
-        let sent = requeued
-            .0
-            .into_iter()
-            .zip(copies)
-            .chain(buried.0.into_iter().zip(records));
-        for ((index, lease), stored) in sent {
-            let is_dead_letter = matches!(batch[index].1, Action::DeadLetter { .. });
-            match stored {
-                Ok(()) => {
-                    lease.mark_copied();
-                    to_delete.push((index, lease));
-                }
-                // A worker that may not send to its own queue can still put a message back.
-                Err(error) if error.is_permanent() && !is_dead_letter => {
-                    if error.kind() == ErrorKind::Configuration {
-                        tracing::warn!(error = ?error.to_string(), "no copy could be sent, so a release counts as an attempt");
-                    }
-                    to_hide.push((index, lease));
-                }
-                Err(error) => results[index] = Err(error),
-            }
+        for (index, result) in [deleted, hidden, requeued, buried].into_iter().flatten() {
+            results[index] = result;
         }
-
-        let handles = to_delete
-            .iter()
-            .map(|(_, lease)| lease.message.handle.as_str());
-        let deleted = self.api.delete(&self.queue, handles.collect()).await;
-        for ((index, lease), reply) in to_delete.into_iter().zip(deleted) {
-            results[index] = lease.judge(reply);
-        }
-        let changes = to_hide
-            .into_iter()
-            .map(|(index, lease)| (index, lease, self.hiding_time(lease, &batch[index].1)));
-        self.hide(&changes.collect::<Vec<_>>(), &mut results).await;
-
         for (index, lease) in held {
             if matches!(results[index], Ok(Settled::Done)) {
                 self.conclude(lease, &batch[index].1);
             }
         }
         results
+    }
+
+    async fn delete(&self, leases: Vec<Held<'_>>) -> Answers {
+        let handles = leases
+            .iter()
+            .map(|(_, lease)| lease.message.handle.as_str());
+        let replies = self.api.delete(&self.queue, handles.collect()).await;
+        let answers = leases.into_iter().zip(replies);
+        answers
+            .map(|((index, lease), reply)| (index, lease.judge(reply)))
+            .collect()
+    }
+
+    async fn put_back(&self, leases: Vec<Held<'_>>, batch: &[(Receipt, Action)]) -> Answers {
+        let changes = leases
+            .into_iter()
+            .map(|(index, lease)| (index, lease, self.hiding_time(lease, &batch[index].1)));
+        self.hide(changes.collect()).await
+    }
+
+    /// Stores each message's next form on `target`, and only then deletes the message.
+    async fn replace(
+        &self,
+        target: &Queue,
+        parcels: Vec<(Held<'_>, Result<Parcel, Error>)>,
+        batch: &[(Receipt, Action)],
+    ) -> Answers {
+        let (leases, parcels): (Vec<_>, Vec<_>) = parcels.into_iter().unzip();
+        let sent = self.api.send(target, parcels).await;
+        let (mut to_delete, mut to_hide, mut answers) = (Vec::new(), Vec::new(), Answers::new());
+        for ((index, lease), stored) in leases.into_iter().zip(sent) {
+            match stored {
+                // Even if the lease has run out meanwhile: the copy is stored, and a delete may yet spare
+                // it a twin.
+                Ok(()) => {
+                    lease.mark_copied();
+                    to_delete.push((index, lease));
+                }
+                // A worker that may not send to its own queue can still put a message back.
+                Err(error) if error.is_permanent() && !target.holds_dead_letters() => {
+                    if error.kind() == ErrorKind::Configuration {
+                        tracing::warn!(error = ?error.to_string(), "no copy could be sent, so a release counts as an attempt");
+                    }
+                    if lease.is_held() {
+                        to_hide.push((index, lease));
+                    } else {
+                        answers.push((index, Ok(Settled::LeaseLost)));
+                    }
+                }
+                Err(error) => answers.push((index, Err(error))),
+            }
+        }
+        let (deleted, hidden) = tokio::join!(self.delete(to_delete), self.put_back(to_hide, batch));
+        answers.extend(deleted.into_iter().chain(hidden));
+        answers
     }
 
     fn plan(&self, lease: &Lease, action: &Action) -> Step {

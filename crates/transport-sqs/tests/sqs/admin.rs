@@ -123,3 +123,30 @@ async fn a_peers_fifo_group_that_hides_records_is_an_error_to_read_and_can_still
         "theirs"
     );
 }
+
+#[tokio::test]
+async fn reading_waiting_messages_costs_an_attempt_only_to_those_shown() {
+    for (sqs, asked) in [
+        (Sqs::standard(), 1),
+        (Sqs::standard(), 12),
+        (Sqs::fifo(), 1),
+    ] {
+        sqs.send((0..15).map(|n| message(n).with_group(n.to_string())))
+            .await;
+        let admin = sqs.transport.admin().unwrap();
+        let mut cursor = admin
+            .browse(&sqs.queue, Section::Ready, true)
+            .await
+            .unwrap();
+        assert_eq!(cursor.next_page(asked).await.unwrap().len(), asked);
+        cursor.finish().await.unwrap();
+
+        let reader = sqs.reader().await;
+        let mut held = Vec::new();
+        while held.len() < 15 {
+            held.extend(reader.some(10).await);
+        }
+        let spent: u64 = held.iter().map(|delivery| delivery.attempts(0)).sum();
+        assert_eq!(spent, asked as u64);
+    }
+}

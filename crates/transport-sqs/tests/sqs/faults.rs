@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchInput;
 use aws_sdk_sqs::operation::send_message_batch::SendMessageBatchInput;
 use aws_sdk_sqs::types::QueueAttributeName::MaximumMessageSize;
@@ -217,4 +218,64 @@ async fn debug_output_has_no_secret() {
         shown.contains("us-east-1") && !shown.contains("hunter2"),
         "{shown}"
     );
+}
+
+#[tokio::test]
+async fn an_error_leaves_out_the_headers_that_sqs_quotes() {
+    let sqs = Sqs::standard();
+    let said = "The signature does not match.\n\nIt should have been\nx-amz-security-token:hunter2";
+    sqs.spy.fail_next(403, "SignatureDoesNotMatch", said);
+    let error = sqs.failure(message(0)).await;
+    assert_eq!(error.kind(), ErrorKind::Configuration);
+    let shown = format!("{error} {error:?}");
+    assert!(
+        shown.contains("does not match") && !shown.contains("hunter2"),
+        "{shown}"
+    );
+}
+
+#[tokio::test]
+async fn a_refused_batch_that_goes_singly_stops_at_an_outage() {
+    let sqs = Sqs::fifo();
+    sqs.send([message(99)]).await;
+    sqs.spy.forget();
+    sqs.spy
+        .fail_next(400, "InvalidParameterValue", "one is too long");
+    sqs.spy.fail_next(500, "InternalError", "");
+    let results = sqs.publish((0..3).map(message)).await;
+    assert_eq!(
+        failures(&results),
+        [
+            (0, ErrorKind::UnknownOutcome),
+            (1, ErrorKind::Passing),
+            (2, ErrorKind::Passing)
+        ]
+    );
+    assert_eq!(sqs.spy.requests("").len(), 2);
+}
+
+#[tokio::test]
+async fn a_deleted_queue_that_will_be_created_again_is_a_passing_fault_for_a_whole_batch() {
+    let sqs = Sqs::standard();
+    let url = sqs.create(sqs.queue.as_str(), &[]).await;
+    sqs.send([message(99)]).await;
+    sqs.peer.delete_queue().queue_url(url).send().await.unwrap();
+    let results = sqs.publish((0..11).map(message)).await;
+    assert_eq!(
+        failures(&results),
+        Vec::from_iter((0..11).map(|index| (index, ErrorKind::Passing)))
+    );
+    sqs.send([message(0)]).await;
+}
+
+#[tokio::test]
+async fn a_ready_clients_timeouts_do_not_cut_a_long_poll() {
+    let short = Duration::from_millis(500);
+    let timeouts = TimeoutConfig::builder()
+        .read_timeout(short)
+        .operation_timeout(short)
+        .operation_attempt_timeout(short);
+    let config = config(&Moto::shared().endpoint()).timeout_config(timeouts.build());
+    let sqs = Sqs::with_config(config, "", options());
+    assert!(sqs.reader().await.is_empty().await);
 }

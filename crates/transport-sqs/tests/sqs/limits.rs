@@ -20,6 +20,7 @@ fn attribute_names(entry: &Value) -> Vec<&String> {
 #[tokio::test]
 async fn what_sqs_cannot_take_is_refused_before_any_request() {
     let (standard, fifo) = (Sqs::standard(), Sqs::fifo());
+    let ill_grouped = Sqs::new(".fifo", options().with_group_id("a b"));
     let with_header =
         |name: &str, value: &str| message(0).with_headers(Headers::from_iter([(name, value)]));
     let fits_only_bare = envelope(0) + &" ".repeat(MIB - envelope(0).len());
@@ -57,6 +58,7 @@ async fn what_sqs_cannot_take_is_refused_before_any_request() {
             "FIFO",
         ),
         (&fifo, message(0).with_group("a b"), "group"),
+        (&ill_grouped, message(0), "group"),
         (&fifo, message(0).with_group("g".repeat(129)), "group"),
     ] {
         let error = sqs.failure(message).await;

@@ -4,6 +4,7 @@ mod admin;
 mod binding;
 mod faults;
 mod fifo;
+mod late;
 mod limits;
 mod requeue;
 mod spy;

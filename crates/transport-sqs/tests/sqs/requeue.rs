@@ -117,3 +117,21 @@ async fn a_settle_repeated_after_its_delete_failed_sends_no_second_copy() {
     let stats = sqs.transport.admin().unwrap().stats(&sqs.queue).await;
     assert_eq!(stats.unwrap().in_flight(), Some(0));
 }
+
+#[tokio::test]
+async fn a_long_delay_ends_even_if_its_next_copy_cannot_be_sent() {
+    let sqs = Sqs::standard();
+    let reader = sqs.reader().await;
+    let sent = Instant::now();
+    sqs.send_as_peer(&envelope(0), [(CARRY, "receives=0,wait_ms=3000")])
+        .await;
+    sqs.spy.alter_next(|send: &mut SendMessageBatchInput| {
+        send.entries.as_mut().unwrap()[0].delay_seconds = Some(901);
+    });
+    reader.one().await;
+    assert!(sent.elapsed() >= Duration::from_secs(3));
+    assert!(
+        sqs.spy.requests("SendMessage").len() <= 1,
+        "it was put off again"
+    );
+}

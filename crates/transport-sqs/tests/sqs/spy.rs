@@ -1,17 +1,19 @@
 //! Records the requests that leave the client, and alters them to make the emulator fail.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::config::interceptors::{
-    BeforeSerializationInterceptorContextMut, BeforeTransmitInterceptorContextRef,
-    FinalizerInterceptorContextMut,
+    BeforeDeserializationInterceptorContextMut, BeforeSerializationInterceptorContextMut,
+    BeforeTransmitInterceptorContextRef, FinalizerInterceptorContextMut,
 };
 use aws_sdk_sqs::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_sqs::error::BoxError;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_sdk_sqs::types::Message;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 type InputChange = Box<dyn FnMut(&mut BeforeSerializationInterceptorContextMut<'_>) + Send>;
 type MessageChange = Box<dyn Fn(&mut Message) + Send>;
@@ -24,6 +26,7 @@ struct State {
     requests: Vec<(String, Value)>,
     change_input: Option<InputChange>,
     change_received: Option<MessageChange>,
+    replies: VecDeque<HttpResponse>,
 }
 
 impl Spy {
@@ -63,6 +66,13 @@ impl Spy {
         }));
     }
 
+    /// Lets the next request through, and puts this error in place of its reply. Calls queue up.
+    pub(crate) fn fail_next(&self, status: u16, code: &str, message: &str) {
+        let body = json!({"__type": code, "message": message}).to_string();
+        let reply = HttpResponse::new(status.try_into().unwrap(), body.into());
+        self.0.lock().unwrap().replies.push_back(reply);
+    }
+
     pub(crate) fn alter_received(&self, change: impl Fn(&mut Message) + Send + 'static) {
         self.0.lock().unwrap().change_received = Some(Box::new(change));
     }
@@ -96,6 +106,18 @@ impl Intercept for Spy {
         let operation = target.trim_start_matches("AmazonSQS.").to_owned();
         let body = serde_json::from_slice(request.body().bytes().unwrap())?;
         self.0.lock().unwrap().requests.push((operation, body));
+        Ok(())
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if let Some(reply) = self.0.lock().unwrap().replies.pop_front() {
+            *context.response_mut() = reply;
+        }
         Ok(())
     }
 

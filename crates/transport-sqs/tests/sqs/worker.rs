@@ -23,7 +23,8 @@ async fn work(
         .unwrap()
 }
 
-/// Requests a message, for a backlog that is as long as the emulator can bear.
+/// Requests a message, for a backlog that is as long as the emulator can bear. Only those that
+/// open the queues are left out.
 async fn cost_of_a_backlog(sqs: Sqs, concurrency: usize) -> f64 {
     const COUNT: usize = 190;
     sqs.send((0..COUNT).map(|n| message(n).with_group(n.to_string())))
@@ -35,9 +36,9 @@ async fn cost_of_a_backlog(sqs: Sqs, concurrency: usize) -> f64 {
     let report = work(&sqs, options, |_| Ok(())).await;
     assert_eq!(report.count(Ending::Acknowledged), COUNT as u64);
 
-    let requests =
-        ["Receive", "Delete", "Change", "Send"].map(|operation| sqs.spy.requests(operation).len());
-    let cost = requests.iter().sum::<usize>() as f64 / COUNT as f64;
+    let count = |operation| sqs.spy.requests(operation).len();
+    let cost = (count("") - count("GetQueueUrl") - count("CreateQueue")) as f64 / COUNT as f64;
+    let requests = ["Receive", "Delete", "Change", "Send"].map(|name| (name, count(name)));
     println!(
         "{}, concurrency {concurrency}: {cost:.3} {requests:?}",
         sqs.queue
