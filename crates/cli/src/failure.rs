@@ -48,7 +48,9 @@ impl Failure {
     pub(crate) fn with_file(name: &str, error: ops::Error) -> Self {
         match error {
             ops::Error::Io(_) | ops::Error::Input(_) => Self::new(format_args!("{name}: {error}")),
-            ops::Error::Unfinished { done, verb, cause } => {
+            ops::Error::Unfinished {
+                done, verb, cause, ..
+            } => {
                 let cause = Self::with_file(name, *cause).message;
                 Self::new(format_args!("stopped after {done} {verb}: {cause}"))
             }

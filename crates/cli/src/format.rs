@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use babelqueue::envelope::RecordForm;
 use babelqueue::ops::{Record, abridged};
+use babelqueue::transport::admin::Section;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 
@@ -40,6 +41,15 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", HumanCount(count))
 }
 
+pub(crate) fn state(section: Section) -> &'static str {
+    match section {
+        Section::Ready => "ready",
+        Section::InFlight => "in flight",
+        Section::Delayed => "delayed",
+        Section::Dead => "dead",
+    }
+}
+
 pub(crate) fn record(out: &mut Output, record: &Record) {
     if out.is_json {
         return out.json(record);
@@ -49,7 +59,7 @@ pub(crate) fn record(out: &mut Output, record: &Record) {
         "{}  {}  {} in {}",
         time(record.created_at()),
         short(record.urn()),
-        record.state().replace('_', " "),
+        state(record.section()),
         record.location(),
     ));
     if record.urn().is_some() || record.id().is_some() {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use babelqueue::Transport;
-use babelqueue::ops::{self, Control, Operator, Progress, Stage};
+use babelqueue::ops::{Control, Operator, Progress, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::Failure;
@@ -17,6 +17,7 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Session {
     pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) operator: Operator,
     pub(crate) control: Control,
     catching: Once,
     is_busy: Arc<AtomicBool>,
@@ -29,9 +30,12 @@ impl Session {
                 "name the broker with --url or BABELQUEUE_URL, such as redis://127.0.0.1:6379",
             )
         })?;
+        let transport = babelqueue::connect(url).await.map_err(Failure::new)?;
+        let control = Control::new();
         Ok(Self {
-            transport: babelqueue::connect(url).await.map_err(Failure::new)?,
-            control: Control::new(),
+            operator: Operator::new(transport.clone()).with_control(control.clone()),
+            transport,
+            control,
             catching: Once::new(),
             is_busy: Arc::default(),
         })
@@ -46,10 +50,6 @@ impl Session {
         }
         let joint = if url.contains('?') { '&' } else { '?' };
         Self::open(Some(&format!("{url}{joint}create_tables=false"))).await
-    }
-
-    pub(crate) fn operator(&self) -> Result<Operator<'_>, ops::Error> {
-        Ok(Operator::new(&*self.transport)?.with_control(self.control.clone()))
     }
 
     /// Runs an operation that Ctrl-C ends after its current batch, so that it lets go of what it holds and

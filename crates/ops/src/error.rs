@@ -23,6 +23,7 @@ pub enum Error {
     Stopped,
     /// The operation had already changed something when it failed.
     #[error("stopped after {done} {verb}: {cause}")]
+    #[non_exhaustive]
     Unfinished {
         /// How many messages it is known to have dealt with.
         done: u64,

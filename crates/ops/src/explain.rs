@@ -169,7 +169,7 @@ impl Sample {
     }
 }
 
-impl Operator<'_> {
+impl Operator {
     /// Groups the selected dead letters by URN, reason and masked error.
     ///
     /// # Errors

@@ -1,8 +1,8 @@
 use std::collections::HashSet;
 use std::time::SystemTime;
 
-use crate::Record;
 use crate::mask::mask;
+use crate::{Record, printable};
 
 /// Selects dead letters. A record must meet every kind of condition, and any one value of each kind.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +41,7 @@ impl Filter {
     }
 
     /// Selects errors that contain this text, as they are or as an [`Explanation`](crate::Explanation)
-    /// masks them. Case matters.
+    /// masks them, and also as [`printable`] shows either. Case matters.
     pub fn with_error(mut self, text: impl Into<String>) -> Self {
         self.errors.push(text.into());
         self
@@ -79,9 +79,12 @@ impl Filter {
     }
 
     fn matches_error(&self, error: &str) -> bool {
-        self.errors
-            .iter()
-            .any(|text| error.contains(text) || (text.contains('#') && mask(error).contains(text)))
+        self.errors.iter().any(|text| {
+            let is_in = |error: &str| {
+                error.contains(text) || (text.contains('\\') && printable(error).contains(text))
+            };
+            is_in(error) || (text.contains('#') && is_in(&mask(error)))
+        })
     }
 
     pub(crate) fn limit(&self) -> u64 {

@@ -9,7 +9,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), babelqueue_ops::Error> {
 //! let transport = MemoryTransport::new();
-//! let operator = Operator::new(&transport)?;
+//! let operator = Operator::new(transport);
 //! let orders = "orders".parse()?;
 //!
 //! for group in operator.explain(&orders, &Filter::new()).await?.groups() {
@@ -23,7 +23,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`validate`] and [`send_records`] read files, and a [`Program`] makes any executable a handler.
+//! [`validate`] checks a file of envelopes, and a [`Program`] makes any executable a handler.
 //! Files are read and written with blocking calls.
 
 mod archive;
@@ -32,6 +32,7 @@ mod error;
 mod explain;
 mod files;
 mod filter;
+mod frame;
 mod mask;
 mod operator;
 mod program;
@@ -41,10 +42,11 @@ mod take;
 mod text;
 mod trace;
 
+pub use archive::Overwrite;
 pub use control::{Control, Progress, Stage};
 pub use error::Error;
 pub use explain::{Explanation, Group, Sample};
-pub use files::{FileRecord, FileRecords, Problem, Validation, send_records, validate};
+pub use files::{FileRecord, FileRecords, Problem, Validation, validate};
 pub use filter::Filter;
 pub use operator::{Operator, Redelivery};
 pub use program::Program;

@@ -1,11 +1,11 @@
 //! The entry point, and the operations that only read.
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use babelqueue_transport::admin::{Admin, Cursor, Finding, Section, Stats};
-use babelqueue_transport::{QueueName, Transport};
+use babelqueue_transport::{Error as BrokerError, QueueName, Transport};
 
 use crate::{Control, Error, Filter, Record, Stage};
 
@@ -15,11 +15,11 @@ pub(crate) const PAGE: u64 = 500;
 /// Works on a broker's queues, whatever language their workers are in.
 ///
 /// A queue is always named by its own name, also for its dead letters, which are read under every peer's
-/// name. A pass ends at the record that was last when it began.
-#[derive(Clone)]
-pub struct Operator<'a> {
-    pub(crate) transport: &'a dyn Transport,
-    pub(crate) admin: &'a dyn Admin,
+/// name. A pass ends at the record that was last when it began. On a transport with no [`Admin`], only
+/// [`send`](Self::send) works.
+#[derive(Clone, Debug)]
+pub struct Operator {
+    pub(crate) transport: Arc<dyn Transport>,
     pub(crate) control: Control,
 }
 
@@ -35,20 +35,18 @@ pub enum Redelivery {
     Allowed,
 }
 
-impl<'a> Operator<'a> {
+impl Operator {
     /// An operator that has not yet touched the broker.
-    ///
-    /// # Errors
-    /// When the transport has no [`Admin`].
-    pub fn new(transport: &'a dyn Transport) -> Result<Self, Error> {
-        let admin = transport.admin().ok_or_else(|| {
-            babelqueue_transport::Error::unsupported("this transport cannot show what it stores")
-        })?;
-        Ok(Self {
-            transport,
-            admin,
+    pub fn new(transport: impl Transport + 'static) -> Self {
+        Self {
+            transport: Arc::new(transport),
             control: Control::new(),
-        })
+        }
+    }
+
+    pub(crate) fn admin(&self) -> Result<&dyn Admin, BrokerError> {
+        let missing = || BrokerError::unsupported("this transport cannot show what it stores");
+        self.transport.admin().ok_or_else(missing)
     }
 
     /// Lets `control` watch and stop its operations.
@@ -62,7 +60,7 @@ impl<'a> Operator<'a> {
     /// # Errors
     /// When the broker fails.
     pub async fn stats(&self, queue: &QueueName) -> Result<Stats, Error> {
-        Ok(self.admin.stats(queue).await?)
+        Ok(self.admin()?.stats(queue).await?)
     }
 
     /// Looks for what silently breaks a mixed fleet, and returns the gravest first.
@@ -70,7 +68,7 @@ impl<'a> Operator<'a> {
     /// # Errors
     /// When the broker fails.
     pub async fn doctor(&self, queue: &QueueName) -> Result<Vec<Finding>, Error> {
-        let mut findings = self.admin.diagnose(queue).await?;
+        let mut findings = self.admin()?.diagnose(queue).await?;
         findings.sort_by_key(|finding| Reverse(finding.severity()));
         Ok(findings)
     }
@@ -104,6 +102,7 @@ impl<'a> Operator<'a> {
         redelivery: Redelivery,
         visit: impl FnMut(Record) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
+        self.control.report(Stage::Reading, 0, None);
         self.scan(queue, section, redelivery, limit, visit).await
     }
 
@@ -117,6 +116,7 @@ impl<'a> Operator<'a> {
         filter: &Filter,
         mut visit: impl FnMut(Record) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
+        self.control.report(Stage::Reading, 0, None);
         let mut shown = 0;
         let select = |record| {
             if shown < filter.limit() && filter.matches(&record) {
@@ -164,6 +164,7 @@ impl<'a> Operator<'a> {
                         return Ok(seen);
                     }
                 }
+                // A watch on canaries reads too, and stays a watch.
                 if self.control.progress().stage() == Stage::Reading {
                     self.control.report(Stage::Reading, seen, None);
                 }
@@ -181,7 +182,7 @@ impl<'a> Operator<'a> {
         redelivery: Redelivery,
     ) -> Result<Box<dyn Cursor>, Error> {
         let may_redeliver = redelivery == Redelivery::Allowed;
-        Ok(self.admin.browse(queue, section, may_redeliver).await?)
+        Ok(self.admin()?.browse(queue, section, may_redeliver).await?)
     }
 }
 
@@ -194,12 +195,4 @@ pub(crate) async fn finish<T>(
     let value = result?;
     finished?;
     Ok(value)
-}
-
-impl fmt::Debug for Operator<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Operator")
-            .field("transport", &self.transport)
-            .finish_non_exhaustive()
-    }
 }

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 
+use crate::frame::Frame;
 use crate::text::compact;
 
 /// A message or a dead letter in any peer's form. It serializes as `babelqueue dlq list --json` prints it.
@@ -21,6 +22,7 @@ pub struct Record {
     form: RecordForm,
     poison: bool,
     block: Option<DeadLetter>,
+    frame: Option<Frame>,
     facts: Facts,
 }
 
@@ -38,7 +40,7 @@ struct Facts {
 impl Facts {
     fn of(record: &DeadRecord<'_>) -> Option<Self> {
         let Some(envelope) = record.envelope() else {
-            return Self::salvage(str::from_utf8(&record.original()?).ok()?);
+            return Self::salvage(&String::from_utf8_lossy(&record.original()?));
         };
         let owned = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(str::to_owned);
         Some(Self {
@@ -73,13 +75,24 @@ impl Facts {
 impl Record {
     pub(crate) fn read(queue: &QueueName, section: Section, stored: Stored) -> Self {
         let read = DeadRecord::read(stored.body());
+        let (form, block) = (read.form(), read.block().cloned());
+        let frame = match &block {
+            Some(block) if form == RecordForm::Object && block.reason() != DeadLetter::POISON => {
+                Frame::read(stored.body())
+            }
+            _ => None,
+        };
+        let message = frame
+            .as_ref()
+            .map_or(read, |frame| DeadRecord::read(frame.body.as_bytes()));
         Self {
             queue: queue.clone(),
             section,
-            form: read.form(),
-            poison: read.is_poison(),
-            block: read.block().cloned(),
-            facts: Facts::of(&read).unwrap_or_default(),
+            form,
+            poison: message.is_poison(),
+            block,
+            facts: Facts::of(&message).unwrap_or_default(),
+            frame,
             stored,
         }
     }
@@ -94,8 +107,8 @@ impl Record {
         self.section
     }
 
-    /// The [`section`](Self::section) as a word: `ready`, `in_flight`, `delayed` or `dead`.
-    pub fn state(&self) -> &'static str {
+    /// The [`section`](Self::section) as `--json` spells it.
+    fn state(&self) -> &'static str {
         match self.section {
             Section::Ready => "ready",
             Section::InFlight => "in_flight",
@@ -114,10 +127,10 @@ impl Record {
         self.stored.body()
     }
 
-    /// The JSON text of its `data`, or for what is no envelope the body that the worker got.
+    /// The JSON text of its `data`, or for poison the body that the worker got.
     pub fn content(&self) -> String {
-        let read = DeadRecord::read(self.body());
-        match read.envelope() {
+        let read = DeadRecord::read(self.message());
+        match read.envelope().filter(|_| !self.poison) {
             Some(envelope) => envelope.data().to_owned(),
             None => String::from_utf8_lossy(&read.original().unwrap_or_default()).into_owned(),
         }
@@ -187,6 +200,17 @@ impl Record {
     pub fn attempts(&self) -> Option<u64> {
         let of_block = || self.dead_letter().map(DeadLetter::attempts);
         self.facts.attempts.or_else(of_block)
+    }
+
+    /// The stored bytes, or those inside a frame that was dead-lettered whole.
+    pub(crate) fn message(&self) -> &[u8] {
+        self.frame
+            .as_ref()
+            .map_or(self.body(), |frame| frame.body.as_bytes())
+    }
+
+    pub(crate) fn frame(&self) -> Option<&Frame> {
+        self.frame.as_ref()
     }
 
     /// The name of the queue that a replay returns it to.

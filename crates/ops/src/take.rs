@@ -109,7 +109,7 @@ impl Manner {
 }
 
 struct Pass<'a> {
-    operator: &'a Operator<'a>,
+    operator: &'a Operator,
     cursor: Box<dyn Cursor>,
     manner: Manner,
     tally: &'a mut Removal,
@@ -125,6 +125,7 @@ impl Pass<'_> {
     ) -> Result<(), Error> {
         let page_size = self.manner.worth_of(PAGE_SECONDS) as usize;
         let batch_size = self.manner.worth_of(BATCH_SECONDS);
+        let mut read = 0;
         while self.room() > 0 {
             self.operator.control.check()?;
             let page = self.cursor.next_page(page_size).await?;
@@ -132,6 +133,7 @@ impl Pass<'_> {
                 break;
             }
             for stored in page {
+                read += 1;
                 let record = Record::read(queue, Section::Dead, stored);
                 match choose(&record) {
                     Choice::Take(disposal) => self.batch.push((record.receipt().clone(), disposal)),
@@ -147,6 +149,9 @@ impl Pass<'_> {
                 }
             }
             self.flush().await?;
+            if self.manner.dry_run {
+                self.operator.control.report(Stage::Reading, read, None);
+            }
         }
         Ok(())
     }
@@ -165,11 +170,11 @@ impl Pass<'_> {
             Disposal::Delete => None,
         };
         let destinations: Vec<_> = batch.iter().map(destination).collect();
-        let (stage, results) = if self.manner.dry_run {
-            (Stage::Reading, vec![Ok(true); batch.len()])
+        let results = if self.manner.dry_run {
+            vec![Ok(true); batch.len()]
         } else {
             self.keep_rate(batch.len()).await?;
-            (Stage::Taking, self.cursor.dispose(batch).await)
+            self.cursor.dispose(batch).await
         };
         let mut outage = None;
         for (result, destination) in results.into_iter().zip(destinations) {
@@ -180,7 +185,11 @@ impl Pass<'_> {
                 Err(error) => outage = outage.or(Some(error)),
             }
         }
-        self.operator.control.report(stage, self.tally.taken, None);
+        if !self.manner.dry_run {
+            self.operator
+                .control
+                .report(Stage::Taking, self.tally.taken, None);
+        }
         outage.map_or(Ok(()), |error| Err(error.into()))
     }
 
@@ -197,7 +206,7 @@ impl Pass<'_> {
     }
 }
 
-impl Operator<'_> {
+impl Operator {
     /// Deletes the selected dead letters for good, poison included.
     ///
     /// # Errors

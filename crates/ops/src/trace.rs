@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use babelqueue_transport::QueueName;
 use babelqueue_transport::admin::Section;
 
-use crate::{Error, Operator, Record, Redelivery};
+use crate::{Error, Operator, Record, Redelivery, Stage};
 
 /// What [`Operator::trace`] found.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,7 @@ pub struct Trace {
 /// A part of a queue that the broker would not show.
 #[derive(Clone, Debug)]
 pub struct Gap {
+    queue: QueueName,
     section: Section,
     cause: String,
 }
@@ -35,18 +36,23 @@ impl Trace {
 }
 
 impl Gap {
+    /// The queue that it is a part of.
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+
     /// The part that was not searched.
     pub fn section(&self) -> Section {
         self.section
     }
 
-    /// The queue, and why the broker would not show it.
+    /// Why the broker would not show it.
     pub fn cause(&self) -> &str {
         &self.cause
     }
 }
 
-impl Operator<'_> {
+impl Operator {
     /// Searches the queues and their dead letters for one trace. A message that moves during the search
     /// may be found twice, or missed.
     ///
@@ -65,6 +71,7 @@ impl Operator<'_> {
             Section::InFlight,
             Section::Dead,
         ];
+        self.control.report(Stage::Reading, 0, None);
         let mut trace = Trace::default();
         for queue in queues.iter().collect::<BTreeSet<_>>() {
             for section in SECTIONS {
@@ -76,7 +83,12 @@ impl Operator<'_> {
                 };
                 if let Err(error) = self.scan(queue, section, redelivery, u64::MAX, keep).await {
                     let cause = error.unsupported().ok_or(error)?;
-                    trace.gaps.push(Gap { section, cause });
+                    let queue = queue.clone();
+                    trace.gaps.push(Gap {
+                        queue,
+                        section,
+                        cause,
+                    });
                 }
             }
         }

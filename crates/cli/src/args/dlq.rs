@@ -101,7 +101,7 @@ pub(crate) struct Redrive {
     rate: Option<f64>,
     /// Replay to this queue, not to the one that each message died in
     #[arg(long, value_name = "QUEUE")]
-    to: Option<QueueName>,
+    pub(crate) to: Option<QueueName>,
     /// Replay N, watch them, and go on only if workers finish them and none dies again
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     canary: Option<u64>,

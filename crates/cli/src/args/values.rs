@@ -28,12 +28,13 @@ pub(super) fn moment(text: &str) -> Result<SystemTime, String> {
     let text = text.trim();
     let in_utc = |civil: DateTime| TimeZone::UTC.to_timestamp(civil);
     let time = || text.parse().or_else(|_| text.parse().and_then(in_utc)).ok();
+    let span = text.strip_suffix(" ago").unwrap_or(text);
     let ago = || {
-        let earlier = SystemTime::now().checked_sub(duration(text).ok()?);
+        let earlier = SystemTime::now().checked_sub(duration(span).ok()?);
         Some(earlier.unwrap_or(SystemTime::UNIX_EPOCH))
     };
     // A bare number could be seconds ago, hours ago or an epoch time.
-    let is_bare_number = text.parse::<f64>().is_ok();
+    let is_bare_number = span.trim().parse::<f64>().is_ok();
     time()
         .map(<SystemTime as From<Timestamp>>::from)
         .or_else(ago)
@@ -96,8 +97,10 @@ mod tests {
         ] {
             assert_eq!(moment(text), Ok(new_year), "{text}");
         }
-        assert!(moment("2h").unwrap().elapsed().unwrap() >= Duration::from_secs(7200));
-        for ambiguous in ["2", "1767225600", "20260101", "01/02/2026"] {
+        for text in ["2h", "2 hours ago"] {
+            assert!(moment(text).unwrap().elapsed().unwrap() >= Duration::from_secs(7200));
+        }
+        for ambiguous in ["2", "2 ago", "1767225600", "20260101", "01/02/2026"] {
             assert!(moment(ambiguous).is_err(), "{ambiguous}");
         }
     }

@@ -7,7 +7,7 @@ use crate::output::Output;
 use crate::session::Session;
 
 pub(super) async fn run(session: &Session, queues: &[QueueName], out: &mut Output) -> Outcome {
-    let operator = session.operator()?;
+    let operator = &session.operator;
     let mut is_healthy = true;
     for queue in queues {
         let findings = operator.doctor(queue).await?;

@@ -18,14 +18,18 @@ pub(super) fn remedy(section: Section, redelivery: Redelivery) -> &'static str {
 
 pub(super) async fn run(session: &Session, args: &Peek, out: &mut Output) -> Outcome {
     let (section, redelivery) = (args.state.into(), args.consent.redelivery());
-    let operator = session.operator()?;
+    let operator = &session.operator;
     let show = |record| {
         format::record(out, &record);
         out.flow()
     };
     let peeking = operator.peek(&args.queue, section, args.limit, redelivery, show);
     match session.stoppable(peeking).await {
-        Ok(0) if !out.is_json => note(format_args!("{} has no such message", args.queue)),
+        Ok(0) if !out.is_json => note(format_args!(
+            "no message of {} is {}",
+            args.queue,
+            format::state(section)
+        )),
         Ok(_) => {}
         Err(ops::Error::Transport(error)) if error.kind() == ErrorKind::Unsupported => {
             let remedy = remedy(section, redelivery);

@@ -2,7 +2,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
-use babelqueue::ops::{self, FileRecords};
+use babelqueue::ops::FileRecords;
 use babelqueue::{Draft, Producer};
 use serde_json::json;
 
@@ -43,14 +43,9 @@ pub(super) async fn run(session: &Session, args: &Send, out: &mut Output) -> Out
     }
     let path = args.file.as_deref().unwrap_or(Path::new("-"));
     let file = input::open_rewindable(path)?;
-    let (transport, control) = (&*session.transport, &session.control);
-    let sending = ops::send_records(
-        transport,
-        &producer,
-        file,
-        |data| draft(args, data),
-        control,
-    );
+    let sending = session
+        .operator
+        .send(&producer, file, |data| draft(args, data));
     let sent = session.with_progress(sending).await;
     let sent = sent.map_err(|error| Failure::with_file(&input::name_of(path), error))?;
     if out.is_json {

@@ -11,7 +11,7 @@ use crate::session::Session;
 pub(super) const COLUMNS: [&str; 5] = ["READY", "IN FLIGHT", "DELAYED", "DEAD", "OLDEST"];
 
 pub(super) async fn run(session: &Session, queues: &[QueueName], out: &mut Output) -> Outcome {
-    let operator = session.operator()?;
+    let operator = &session.operator;
     let mut all = Vec::new();
     for queue in queues {
         all.push((queue, operator.stats(queue).await?));

@@ -6,7 +6,7 @@ use crate::output::{Output, note};
 use crate::session::Session;
 
 pub(super) async fn run(session: &Session, args: &Trace, out: &mut Output) -> Outcome {
-    let (operator, redelivery) = (session.operator()?, args.consent.redelivery());
+    let (operator, redelivery) = (&session.operator, args.consent.redelivery());
     let search = operator.trace(&args.queues.names, &args.id, redelivery);
     let trace = session.with_progress(search).await?;
     for record in trace.records() {

@@ -36,6 +36,33 @@ fn every_peers_dead_letters_are_replayed_with_their_headers() {
 }
 
 #[test]
+fn a_frame_that_initphp_dead_lettered_whole_is_found_and_replayed_only_where_frames_are_safe() {
+    let mut queue = Queue::on_redis();
+    let (failed, frame) = (format!("{}:failed", queue.name), framed(&queue.message(1)));
+    let block = r#","attempts":0,"dead_letter":{"reason":"missing_urn","failed_at":1}}"#;
+    let stored = format!("{}{block}", frame.strip_suffix('}').unwrap());
+    REDIS.cli(&["RPUSH", &failed, &stored]);
+    let found = queue.run("trace trace-1 --json").object();
+    assert_eq!(
+        (&found["id"], &found["poison"]),
+        (&json!("id-1"), &json!(false))
+    );
+    assert_eq!(
+        queue.run("dlq export").lines()[1],
+        json!({"location": failed, "body": stored})
+    );
+
+    for words in ["dlq redrive --dry-run", "dlq redrive"] {
+        queue.run(words).exits(1).says("frames=true");
+    }
+    assert_eq!(queue.counts(), (0, 1));
+    queue.url += "?frames=true";
+    queue.run("dlq redrive").exits(0);
+    let replayed: Value = serde_json::from_str(&REDIS.cli(&["LINDEX", &queue.name, "0"])).unwrap();
+    assert_eq!((replayed.to_string(), queue.counts()), (frame, (1, 0)));
+}
+
+#[test]
 fn reading_and_dry_runs_write_nothing() {
     let redis = Redis::start();
     let queue = Queue::on(redis.url());
@@ -135,5 +162,19 @@ fn naming_the_dead_letter_queue_itself_gets_a_hint() {
     queue.bury_many(1);
     let hint = format!("you may mean --queue {}\n", queue.name);
     queue.name += ".dlq";
-    queue.run("dlq explain").exits(0).says(&hint);
+    for words in ["dlq explain", "dlq export", "dlq redrive"] {
+        queue.run(words).exits(0).says(&hint);
+    }
+}
+
+#[test]
+fn a_replay_into_the_dead_letter_queue_itself_is_refused() {
+    let queue = Queue::on_redis();
+    queue.bury_many(1);
+    for ending in [".dlq", ":failed"] {
+        queue
+            .run(&format!("dlq redrive --to {}{ending}", queue.name))
+            .exits(2);
+    }
+    assert_eq!(queue.dead_letters()[0]["error"], "timed out");
 }

@@ -137,6 +137,15 @@ fn no_color_is_respected() {
 }
 
 #[test]
+fn a_forgotten_file_is_wrong_use_and_not_a_silent_wait() {
+    for words in ["send --urn u", "dlq import"] {
+        let queue = Queue::on_redis();
+        let screen = Terminal::run(&queue, &format!("$B {words} -q $Q")).shows("ended 2");
+        assert!(screen.contains("--file"), "{screen}");
+    }
+}
+
+#[test]
 fn ctrl_c_lets_a_program_finish() {
     let queue = Queue::on_redis();
     queue.send("{}");

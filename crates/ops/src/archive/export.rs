@@ -9,7 +9,18 @@ use serde::Serialize;
 use super::{Closing, Entry, FORMAT, Opening, VERSION};
 use crate::{Error, Filter, Operator, Record, printable_json};
 
-impl Operator<'_> {
+/// Whether an export may take the place of a file, which may be the only copy of what was purged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overwrite {
+    /// The export fails with [`io::ErrorKind::AlreadyExists`].
+    #[default]
+    Forbidden,
+    /// The file is replaced once the export is whole.
+    Allowed,
+}
+
+impl Operator {
     /// Writes the selected dead letters, with their exact bytes and headers, and returns how many there
     /// were. They stay in their queue.
     ///
@@ -47,14 +58,15 @@ impl Operator<'_> {
     /// it is whole and on the disk.
     ///
     /// # Errors
-    /// Also when the file exists, unless `replace` is set: it may be the only copy of what was purged.
+    /// Also when the file exists and `overwrite` forbids that.
     pub async fn export_to_file(
         &self,
         queue: &QueueName,
         filter: &Filter,
         path: &Path,
-        replace: bool,
+        overwrite: Overwrite,
     ) -> Result<u64, Error> {
+        let replace = overwrite == Overwrite::Allowed;
         match path.symlink_metadata() {
             Ok(found) if !found.is_file() => {
                 return Err(io::Error::other("it exists and is not a plain file").into());

@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Closing, Entry, FORMAT, VERSION};
 use crate::files::{Position, count_stored};
-use crate::{Error, FileRecord, FileRecords, Operator, Problem, Stage};
+use crate::{Error, FileRecord, FileRecords, Operator, Problem, Stage, abridged};
 
-impl Operator<'_> {
+impl Operator {
     /// Adds an export's records to a queue's dead letters, and returns how many there were. The queue and
     /// the broker need not be the ones that they came from.
     ///
@@ -37,7 +37,7 @@ impl Operator<'_> {
                     return Err(std::io::Error::other("the file changed during the import").into());
                 }
                 let letters = batch.iter().map(dead_letter).collect::<Result<_, _>>()?;
-                let results = self.admin.store_dead(queue, letters).await;
+                let results = self.admin()?.store_dead(queue, letters).await;
                 count_stored(&batch, results, &mut stored)?;
             }
             Ok(total)
@@ -110,8 +110,16 @@ fn check_opening(first: Option<Result<FileRecord, Error>>) -> Result<FileRecord,
 
 fn dead_letter(record: &FileRecord) -> Result<Outgoing, Problem> {
     let damaged = |cause: &str| record.problem(0, format_args!("the export is damaged: {cause}"));
-    let entry: Entry<'_> = serde_json::from_str(record.text()).map_err(|_| {
-        damaged("this is neither a record (location, headers, body) nor a count of records")
+    let entry: Entry<'_> = serde_json::from_str(record.text()).map_err(|error| {
+        if RawJson::parse(record.text()).is_ok_and(|json| json.get("records").is_some()) {
+            return damaged("its last line must have only `records`, a whole number");
+        }
+        // Serde's own position would count from the record, not from the file.
+        let cause = error.to_string();
+        let cause = cause
+            .rsplit_once(" at line ")
+            .map_or(&*cause, |(cause, _)| cause);
+        damaged(&abridged(cause, 200))
     })?;
     let body = match (entry.body, entry.body_base64) {
         (Some(text), None) => text.into_owned().into_bytes(),

@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use export::Overwrite;
+
 const FORMAT: &str = "babelqueue-dead-letters";
 const VERSION: u64 = 1;
 

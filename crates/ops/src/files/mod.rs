@@ -11,5 +11,4 @@ pub(crate) use batch::count_stored;
 pub(crate) use problem::Position;
 pub use problem::Problem;
 pub use records::{FileRecord, FileRecords};
-pub use send::send_records;
 pub use validate::{Validation, validate};

@@ -6,6 +6,7 @@ use babelqueue_envelope::Envelope;
 use serde::Serialize;
 
 use super::problem::Position;
+use crate::frame::Frame;
 use crate::{Error, FileRecord, FileRecords, Problem};
 
 /// What [`validate`] found.
@@ -57,8 +58,15 @@ pub fn validate(file: impl Read) -> io::Result<Validation> {
 }
 
 fn problems_of(record: &FileRecord) -> Vec<Problem> {
-    Envelope::decode(record.text())
-        .map_or_else(|error| vec![error], |envelope| envelope.problems())
+    let errors = match Envelope::decode(record.text()) {
+        Ok(envelope) => envelope.problems(),
+        Err(_) if Frame::read(record.text().as_bytes()).is_some() => {
+            let cause = "this is a Redis header frame; the envelope is the string in its `body`";
+            return vec![record.problem(0, cause)];
+        }
+        Err(error) => vec![error],
+    };
+    errors
         .iter()
         .map(|error| record.problem(error.offset(), error.reason()))
         .collect()

@@ -99,7 +99,7 @@ impl Identity {
 }
 
 struct Canaries<'a> {
-    operator: &'a Operator<'a>,
+    operator: &'a Operator,
     identities: HashSet<Identity>,
     /// Where they go, and the queue that they come from.
     queues: BTreeSet<QueueName>,

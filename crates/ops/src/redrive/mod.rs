@@ -5,7 +5,7 @@ mod options;
 
 use babelqueue_envelope::{Envelope, Limits};
 use babelqueue_transport::admin::Disposal;
-use babelqueue_transport::{Error as BrokerError, Feature, Headers, Outgoing, QueueName};
+use babelqueue_transport::{Error as BrokerError, Feature, Outgoing, QueueName};
 
 pub use canary::{CanaryReport, Verdict};
 pub use options::RedriveOptions;
@@ -48,7 +48,7 @@ impl RedriveReport {
 }
 
 struct Redrive<'a> {
-    operator: &'a Operator<'a>,
+    operator: &'a Operator,
     queue: &'a QueueName,
     filter: &'a Filter,
     options: &'a RedriveOptions,
@@ -100,18 +100,29 @@ impl Redrive<'_> {
         if !self.filter.matches(record) {
             return Choice::Unselected;
         }
-        let envelope = match Envelope::decode_with(record.body(), Limits::NONE) {
+        let envelope = match Envelope::decode_with(record.message(), Limits::NONE) {
             Ok(envelope) if !record.is_poison() => envelope,
             _ => return Choice::Poison,
         };
-        let mut message = Outgoing::new(envelope.redriven());
+        let queue = match self.destination(record) {
+            Ok(queue) => queue,
+            Err(error) => return Choice::Fail(error),
+        };
+        let mut headers = record
+            .frame()
+            .map(|frame| frame.headers.clone())
+            .unwrap_or_default();
+        if !headers.is_empty() && !self.operator.carries_headers(&queue) {
+            return Choice::Fail(BrokerError::refused(format_args!(
+                "InitPHP could not read this message's header frame; once no InitPHP worker reads \
+                 {queue:?}, replay it on Redis with frames=true in the URL"
+            )));
+        }
         if self.options.bypass {
-            message = message.with_headers(Headers::from_iter([(BYPASS_HEADER, "1")]));
+            headers.insert(BYPASS_HEADER, "1");
         }
-        match self.destination(record) {
-            Ok(queue) => Choice::Take(Disposal::Move { queue, message }),
-            Err(error) => Choice::Fail(error),
-        }
+        let message = Outgoing::new(envelope.redriven()).with_headers(headers);
+        Choice::Take(Disposal::Move { queue, message })
     }
 
     fn destination(&self, record: &Record) -> Result<QueueName, BrokerError> {
@@ -127,7 +138,7 @@ impl Redrive<'_> {
     }
 }
 
-impl Operator<'_> {
+impl Operator {
     /// Replays the selected dead letters, each without its `dead_letter` block, with `attempts` at 0, and
     /// with its headers. Poison and unselected records stay where they are.
     ///
@@ -144,8 +155,7 @@ impl Operator<'_> {
     ) -> Result<RedriveReport, Error> {
         options.check()?;
         let destination = options.destination.as_ref().unwrap_or(queue);
-        let capabilities = self.transport.capabilities(destination);
-        if options.bypass && !capabilities.has(Feature::Headers) {
+        if options.bypass && !self.carries_headers(destination) {
             return Err(BrokerError::unsupported(format_args!(
                 "queue {destination:?} cannot carry the {BYPASS_HEADER} header: SQL has no headers, \
                  and Redis needs frames=true in its URL, which only Rust, Python and Go workers can read"
@@ -164,5 +174,9 @@ impl Operator<'_> {
             Err(error) if options.dry_run => Err(error),
             Err(error) => Err(error.after(report.removal.taken, "replayed")),
         }
+    }
+
+    fn carries_headers(&self, queue: &QueueName) -> bool {
+        self.transport.capabilities(queue).has(Feature::Headers)
     }
 }

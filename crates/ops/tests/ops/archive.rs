@@ -1,13 +1,13 @@
 use std::io::Cursor;
 
-use babelqueue_ops::{Control, Filter, Operator};
+use babelqueue_ops::{Control, Filter, Operator, Overwrite};
 use babelqueue_transport::{Headers, MemoryTransport, Outgoing};
 
 use crate::reading::listed;
 use crate::{bury, dead, orders, with_dead};
 
 async fn exported(transport: &MemoryTransport) -> String {
-    let (operator, mut file) = (Operator::new(transport).unwrap(), Vec::new());
+    let (operator, mut file) = (Operator::new(transport.clone()), Vec::new());
     operator
         .export(&orders(), &Filter::new(), &mut file)
         .await
@@ -17,7 +17,7 @@ async fn exported(transport: &MemoryTransport) -> String {
 
 async fn import(file: &[u8]) -> (Result<u64, String>, MemoryTransport) {
     let transport = MemoryTransport::new();
-    let operator = Operator::new(&transport).unwrap();
+    let operator = Operator::new(transport.clone());
     let result = operator.import(&orders(), Cursor::new(file)).await;
     (result.map_err(|error| error.to_string()), transport)
 }
@@ -86,7 +86,11 @@ async fn a_foreign_newer_or_edited_file_stores_nothing_and_says_why() {
         (file.replace("\"body\"", "\"body_base64\""), "not base64"),
         (
             file.replace("\"location\"", "\"header\""),
-            "line 2, column 1: the export is damaged",
+            "line 2, column 1: the export is damaged: unknown field `header`",
+        ),
+        (
+            file.replace("\"records\":2", "\"records\":null"),
+            "`records`, a whole number",
         ),
     ] {
         let (result, transport) = import(bad.as_bytes()).await;
@@ -108,9 +112,9 @@ async fn an_export_that_fails_leaves_the_earlier_file_and_nothing_else() {
     std::fs::write(&path, "earlier").unwrap();
     let control = Control::new();
     control.stop();
-    let operator = Operator::new(&transport).unwrap().with_control(control);
+    let operator = Operator::new(transport.clone()).with_control(control);
     let result = operator
-        .export_to_file(&orders(), &Filter::new(), &path, true)
+        .export_to_file(&orders(), &Filter::new(), &path, Overwrite::Allowed)
         .await;
     assert!(result.is_err());
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "earlier");

@@ -1,7 +1,7 @@
 use std::io::Cursor;
 
 use babelqueue_envelope::Envelope;
-use babelqueue_ops::{Control, Error, FileRecords, send_records, validate};
+use babelqueue_ops::{Error, FileRecords, Operator, validate};
 use babelqueue_producer::{Draft, Producer};
 use babelqueue_transport::MemoryTransport;
 
@@ -18,8 +18,11 @@ fn read(file: impl AsRef<[u8]>) -> Vec<String> {
 async fn send(file: &str) -> (Result<u64, String>, Vec<String>) {
     let transport = MemoryTransport::new();
     let producer = Producer::new(transport.clone(), "orders");
-    let (draft, control) = (|data| Draft::raw(URN, data), Control::new());
-    let sent = send_records(&transport, &producer, Cursor::new(file), draft, &control).await;
+    let (draft, operator) = (
+        |data| Draft::raw(URN, data),
+        Operator::new(transport.clone()),
+    );
+    let sent = operator.send(&producer, Cursor::new(file), draft).await;
     let data = |body| Envelope::decode(body).unwrap().data().to_owned();
     let stored = transport.ready("orders").into_iter().map(data).collect();
     (sent.map_err(|error| error.to_string()), stored)
@@ -159,6 +162,10 @@ fn validation_points_at_each_problem_of_each_envelope() {
         .collect();
     assert_eq!(places, [(5, 29), (4, 10)]);
     assert!(found.problems()[0].cause().contains("schema_version` is 2"));
+
+    let frame = serde_json::json!({"__bq_frame": 1, "headers": {}, "body": good}).to_string();
+    let found = validate(frame.as_bytes()).unwrap();
+    assert!(found.problems()[0].cause().contains("header frame"));
 
     assert_eq!(validate(&b" \n"[..]).unwrap().problems().len(), 1);
 }

@@ -6,7 +6,14 @@ mod files;
 mod reading;
 mod redrive;
 
+use std::io::Cursor;
+use std::ops::ControlFlow;
+use std::slice;
+
 use babelqueue_envelope::{DeadLetter, Envelope, EnvelopeBuilder};
+use babelqueue_ops::{Error, Filter, Operator, Redelivery, RedriveOptions};
+use babelqueue_producer::{Draft, Producer};
+use babelqueue_transport::admin::Section;
 use babelqueue_transport::{MemoryTransport, Outgoing, QueueName, Transport};
 
 const URN: &str = "urn:babel:orders:created";
@@ -46,4 +53,41 @@ async fn bury(transport: &MemoryTransport, records: Vec<Outgoing>) {
     for result in admin.store_dead(&orders(), records).await {
         result.unwrap();
     }
+}
+
+/// A future that was not `Send` could not be used in a web handler or a spawned task.
+#[tokio::test]
+async fn every_operation_can_run_in_a_task_of_its_own() {
+    let transport = with_dead([dead(1, "x"), dead(2, "x")]).await;
+    let (operator, producer) = (
+        Operator::new(transport.clone()),
+        Producer::new(transport, "orders"),
+    );
+    let task = tokio::spawn(async move {
+        let (queue, all, mut file) = (orders(), Filter::new(), Vec::new());
+        let (go_on, harmless) = (|_| ControlFlow::Continue(()), Redelivery::Forbidden);
+        let trace = operator
+            .trace(slice::from_ref(&queue), "trace-1", harmless)
+            .await?;
+        Ok::<_, Error>([
+            trace.records().len() as u64,
+            operator.doctor(&queue).await?.len() as u64,
+            operator.explain(&queue, &all).await?.total(),
+            operator.export(&queue, &all, &mut file).await?,
+            operator.purge(&queue, &all).await?.taken(),
+            operator.import(&queue, Cursor::new(file)).await?,
+            operator
+                .redrive(&queue, &all, &RedriveOptions::new())
+                .await?
+                .removal()
+                .taken(),
+            operator
+                .send(&producer, Cursor::new("{}"), |data| Draft::raw(URN, data))
+                .await?,
+            operator
+                .peek(&queue, Section::Ready, 9, harmless, go_on)
+                .await?,
+        ])
+    });
+    assert_eq!(task.await.unwrap().unwrap(), [1, 0, 2, 2, 2, 2, 2, 1, 3]);
 }

@@ -14,7 +14,7 @@ pub(crate) async fn listed(transport: &MemoryTransport, filter: &Filter) -> Vec<
         records.push(record);
         ControlFlow::Continue(())
     };
-    let operator = Operator::new(transport).unwrap();
+    let operator = Operator::new(transport.clone());
     operator.list(&orders(), filter, keep).await.unwrap();
     records
 }
@@ -29,7 +29,7 @@ async fn filters_of_different_kinds_all_apply_and_those_of_one_kind_are_alternat
     let transport = with_dead([
         dead(1, "order 17 not found"),
         dead(2, "timed out"),
-        dead(3, "order 9 not found"),
+        dead(3, "order 9 not found\n\tat pay.py"),
         // As the broker moves it, with no block.
         message(200),
         poison(br#"{"meta":{"id":"id-5"}}"#),
@@ -45,6 +45,8 @@ async fn filters_of_different_kinds_all_apply_and_those_of_one_kind_are_alternat
         (all().with_error("not found"), "1 3"),
         (all().with_error("order # not found"), "1 3"),
         (all().with_error("order 9").with_error("timed"), "2 3"),
+        (all().with_error(r"9 not found\n\tat"), "3"),
+        (all().with_error(r"# not found\n\tat"), "3"),
         (all().with_id("id-5").with_id("id-2"), "2 5"),
         (since(102), "2 3 200"),
         (since(102).with_error("not found"), "3"),
@@ -86,7 +88,7 @@ async fn every_form_of_record_serializes_to_one_line() {
 async fn an_explanation_has_counts_times_languages_and_a_sample() {
     let not_found = [4, 2, 7].map(|n| dead(n, &format!("order {n}0 not found")));
     let transport = with_dead([dead(1, "timed out")].into_iter().chain(not_found)).await;
-    let operator = Operator::new(&transport).unwrap();
+    let operator = Operator::new(transport.clone());
     let found = operator.explain(&orders(), &Filter::new()).await.unwrap();
     assert_eq!((found.total(), found.groups().len()), (4, 2));
     assert_eq!(
@@ -104,7 +106,7 @@ async fn a_common_error_is_found_behind_thousands_of_different_ones() {
     let word = |n: i64| -> String { n.to_string().bytes().map(|b| char::from(b + 55)).collect() };
     let rare = (0..5000).map(|n| dead(n, &word(n)));
     let transport = with_dead(rare.chain((0..50).map(|n| dead(n, "timed out")))).await;
-    let operator = Operator::new(&transport).unwrap();
+    let operator = Operator::new(transport.clone());
     let found = operator.explain(&orders(), &Filter::new()).await.unwrap();
     let first = &found.groups()[0];
     assert_eq!((first.error(), first.count()), (Some("timed out"), 50));
@@ -123,20 +125,30 @@ async fn a_trace_spans_queues_and_sections_in_time_order() {
         .publish(&mail, vec![later, Outgoing::new(message(1))])
         .await;
 
-    let operator = Operator::new(&transport).unwrap();
+    let operator = Operator::new(transport.clone());
     let queues = [orders(), mail, orders()];
     let trace = operator
         .trace(&queues, "trace-1", Redelivery::Forbidden)
         .await
         .unwrap();
-    let show = |r: &Record| format!("{} {} {}", r.id().unwrap(), r.queue(), r.state());
+    let show = |r: &Record| format!("{} {} {:?}", r.id().unwrap(), r.queue(), r.section());
     assert_eq!(
         trace.records().iter().map(show).collect::<Vec<_>>(),
         [
-            "id-1 mail ready",
-            "id-3 orders dead",
-            "id-5 mail delayed",
-            "id-7 orders ready"
+            "id-1 mail Ready",
+            "id-3 orders Dead",
+            "id-5 mail Delayed",
+            "id-7 orders Ready"
         ]
     );
+}
+
+#[tokio::test]
+async fn poison_shows_the_whole_body_and_whatever_ids_it_has() {
+    let version_2 = r#"{"job":"u","data":{},"meta":{"id":"a","schema_version":2}}"#;
+    let latin_1 = b"{\"data\":{\"s\":\"caf\xE9\"},\"meta\":{\"id\":\"b\"}}";
+    let transport = with_dead([poison(version_2.as_bytes()), poison(latin_1)]).await;
+    let records = listed(&transport, &Filter::new()).await;
+    assert_eq!(records[0].content(), version_2);
+    assert_eq!([records[0].id(), records[1].id()], [Some("a"), Some("b")]);
 }

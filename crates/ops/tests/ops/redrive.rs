@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use babelqueue_envelope::{DeadLetter, Envelope};
-use babelqueue_ops::{Control, Error, Filter, Operator, RedriveOptions, RedriveReport};
+use babelqueue_ops::{Control, Error, Filter, Operator, RedriveOptions, RedriveReport, Stage};
 use babelqueue_transport::{Headers, MemoryTransport, Outgoing};
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +12,7 @@ pub(crate) async fn redrive(
     filter: Filter,
     options: RedriveOptions,
 ) -> RedriveReport {
-    let operator = Operator::new(transport).unwrap();
+    let operator = Operator::new(transport.clone());
     operator
         .redrive(&orders(), &filter, &options)
         .await
@@ -107,9 +107,7 @@ async fn a_stop_ends_even_the_slowest_redrive_and_says_how_far_it_got() {
         with_dead((0..3).map(|n| dead(n, "x"))).await,
         Control::new(),
     );
-    let operator = Operator::new(&transport)
-        .unwrap()
-        .with_control(control.clone());
+    let operator = Operator::new(transport.clone()).with_control(control.clone());
     let (queue, all) = (orders(), Filter::new());
     let options = RedriveOptions::new().with_rate(f64::MIN_POSITIVE);
     let (result, ()) = tokio::join!(operator.redrive(&queue, &all, &options), async {
@@ -121,4 +119,23 @@ async fn a_stop_ends_even_the_slowest_redrive_and_says_how_far_it_got() {
         "{result:?}"
     );
     assert_eq!(transport.dead_letters("orders").len(), 2);
+}
+
+#[tokio::test]
+async fn progress_is_that_of_the_latest_operation_and_a_dry_run_counts_all_that_it_reads() {
+    let (transport, control) = (
+        with_dead((0..5).map(|n| dead(n, "x"))).await,
+        Control::new(),
+    );
+    let operator = Operator::new(transport).with_control(control.clone());
+    let (queue, one) = (orders(), Filter::new().with_id("id-1"));
+    let progress = || (control.progress().stage(), control.progress().done());
+
+    let rehearsal = RedriveOptions::new().with_dry_run(true);
+    operator.redrive(&queue, &one, &rehearsal).await.unwrap();
+    assert_eq!(progress(), (Stage::Reading, 5));
+    operator.purge(&queue, &one).await.unwrap();
+    assert_eq!(progress(), (Stage::Taking, 1));
+    operator.explain(&queue, &one).await.unwrap();
+    assert_eq!(progress(), (Stage::Reading, 4));
 }

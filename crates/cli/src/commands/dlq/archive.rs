@@ -1,6 +1,6 @@
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal};
 
-use babelqueue::ops;
+use babelqueue::ops::{self, Overwrite};
 use serde_json::json;
 
 use crate::args::{Export, Import};
@@ -11,19 +11,25 @@ use crate::output::Output;
 use crate::session::Session;
 
 pub(super) async fn export(session: &Session, args: &Export, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &args.selection.source.queue);
+    let (operator, queue) = (&session.operator, &args.selection.source.queue);
     let filter = args.selection.filter();
     if input::is_standard(&args.file) {
         // Here a closed pipe is a failure, because a script may go on to purge.
         let exported = session.stoppable(operator.export(queue, &filter, io::stdout()));
-        exported
-            .await
-            .map_err(|error| Failure::new(format_args!("the export is incomplete: {error}")))?;
+        let incomplete = |error| Failure::new(format_args!("the export is incomplete: {error}"));
+        if exported.await.map_err(incomplete)? == 0 {
+            super::note_none_selected(queue);
+        }
         return Ok(Ending::Clean);
     }
 
     let file = input::name_of(&args.file);
-    let exporting = operator.export_to_file(queue, &filter, &args.file, args.force);
+    let overwrite = if args.force {
+        Overwrite::Allowed
+    } else {
+        Overwrite::Forbidden
+    };
+    let exporting = operator.export_to_file(queue, &filter, &args.file, overwrite);
     let exported = match session.with_progress(exporting).await {
         Ok(exported) => exported,
         Err(ops::Error::Io(error)) if error.kind() == ErrorKind::AlreadyExists => {
@@ -48,7 +54,12 @@ pub(super) async fn export(session: &Session, args: &Export, out: &mut Output) -
 }
 
 pub(super) async fn import(session: &Session, args: &Import, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &args.source.queue);
+    let (operator, queue) = (&session.operator, &args.source.queue);
+    if input::is_standard(&args.file) && io::stdin().is_terminal() {
+        return Err(Failure::wrong_use(
+            "name the export with --file, or pipe it in",
+        ));
+    }
     let file = input::open_rewindable(&args.file)?;
     let imported = session.with_progress(operator.import(queue, file)).await;
     let imported =

@@ -19,7 +19,7 @@ struct Report<'a> {
 }
 
 pub(super) async fn run(session: &Session, selection: &Selection, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &selection.source.queue);
+    let (operator, queue) = (&session.operator, &selection.source.queue);
     let filter = selection.filter();
     let explanation = &session
         .with_progress(operator.explain(queue, &filter))

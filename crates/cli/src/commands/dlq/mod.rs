@@ -26,7 +26,7 @@ pub(super) async fn run(session: &Session, command: &Dlq, out: &mut Output) -> O
 }
 
 async fn list(session: &Session, selection: &Selection, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &selection.source.queue);
+    let (operator, queue) = (&session.operator, &selection.source.queue);
     let show = |record| {
         format::record(out, &record);
         out.flow()
@@ -41,12 +41,23 @@ async fn list(session: &Session, selection: &Selection, out: &mut Output) -> Out
     Ok(Ending::Clean)
 }
 
+/// The queue whose dead letters some SDK would keep under this name.
+fn source_of(name: &QueueName) -> Option<String> {
+    let endings = [
+        (".dlq", ""),
+        ("-dlq", ""),
+        ("-dlq.fifo", ".fifo"),
+        (":failed", ""),
+        (".failed", ""),
+    ];
+    endings.into_iter().find_map(|(ending, original)| {
+        Some(name.as_str().strip_suffix(ending)?.to_owned() + original)
+    })
+}
+
 /// Says that there was nothing, and catches the commonest reason.
 fn note_none_selected(queue: &QueueName) {
-    let source = [".dlq", "-dlq", ":failed", ".failed"]
-        .into_iter()
-        .find_map(|suffix| queue.as_str().strip_suffix(suffix));
-    match source {
+    match source_of(queue) {
         Some(source) => note(format_args!(
             "--queue names the source queue, so you may mean --queue {source}"
         )),

@@ -12,7 +12,7 @@ use crate::output::Output;
 use crate::session::Session;
 
 pub(super) async fn run(session: &Session, args: &Purge, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &args.selection.source.queue);
+    let (operator, queue) = (&session.operator, &args.selection.source.queue);
     let mut filter = args.selection.filter();
     if !args.yes {
         let counting = operator.list(queue, &filter, |_| ControlFlow::Continue(()));

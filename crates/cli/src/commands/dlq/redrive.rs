@@ -3,13 +3,20 @@ use indicatif::HumanCount;
 use serde_json::{Map, Value, json};
 
 use crate::args::Redrive;
-use crate::failure::{Ending, Outcome};
+use crate::failure::{Ending, Failure, Outcome};
 use crate::format::counted;
 use crate::output::{Output, note};
 use crate::session::Session;
 
 pub(super) async fn run(session: &Session, args: &Redrive, out: &mut Output) -> Outcome {
-    let (operator, queue) = (session.operator()?, &args.selection.source.queue);
+    let (operator, queue) = (&session.operator, &args.selection.source.queue);
+    if let Some(to) = &args.to
+        && super::source_of(to).is_some_and(|source| source == queue.as_str())
+    {
+        return Err(Failure::wrong_use(format_args!(
+            "{to} is where these dead letters are kept, so --to would only erase why they died"
+        )));
+    }
     let (filter, options) = (args.selection.filter(), args.options());
     let report = session
         .with_progress(operator.redrive(queue, &filter, &options))
@@ -21,7 +28,9 @@ pub(super) async fn run(session: &Session, args: &Redrive, out: &mut Output) -> 
     }
     out.flush();
     let removal = report.removal();
-    if !out.is_json && removal.taken() + removal.poison() + removal.failed() == 0 {
+    if !out.is_json
+        && removal.taken() + removal.poison() + removal.failed() + removal.taken_by_others() == 0
+    {
         super::note_none_selected(queue);
     }
     if report.already_bypassing() > 0 {
@@ -72,7 +81,7 @@ fn show_canary(canary: &CanaryReport, out: &mut Output) {
         }
         _ => {
             out.alarm(format_args!(
-                "Canary: not all of {replayed} were seen to finish, so the replay stopped."
+                "Canary: of {replayed} replayed, not all were seen to finish, so the replay stopped."
             ));
             out.line("    Check that a worker is running, or allow more time with --watch.");
         }

@@ -32,7 +32,7 @@ pub(super) async fn run(session: &Session, args: &Top, out: &mut Output) -> Outc
         return print_samples(session, args, out).await;
     }
     // A wrong password or address is better said on the ordinary screen.
-    session.operator()?.stats(&args.queues.names[0]).await?;
+    session.operator.stats(&args.queues.names[0]).await?;
 
     let (mut interrupts, control) = (Interrupts::catch()?, session.control.clone());
     tokio::spawn(async move {
@@ -40,8 +40,8 @@ pub(super) async fn run(session: &Session, args: &Top, out: &mut Output) -> Outc
         control.stop();
     });
     let board = Arc::new(Board::new(&args.queues.names));
-    let (transport, control) = (session.transport.clone(), session.control.clone());
-    let sampling = tokio::spawn(board.clone().keep_fresh(transport, control, args.interval));
+    let (operator, control) = (session.operator.clone(), session.control.clone());
+    let sampling = tokio::spawn(board.clone().keep_fresh(operator, control, args.interval));
 
     let shown =
         ratatui::try_init().and_then(|mut screen| show(&mut screen, &board, &session.control));
@@ -84,7 +84,7 @@ fn show(terminal: &mut DefaultTerminal, board: &Board, control: &Control) -> io:
 }
 
 async fn print_samples(session: &Session, args: &Top, out: &mut Output) -> Outcome {
-    let (operator, queues) = (session.operator()?, &args.queues.names);
+    let (operator, queues) = (&session.operator, &args.queues.names);
     let mut all: Vec<_> = queues.iter().map(Watched::new).collect();
     let table = Table::new(queues);
     if !out.is_json {

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use babelqueue::QueueName;
 use babelqueue::ops::{self, Control, Filter, Operator};
-use babelqueue::{QueueName, Transport};
 
 use super::model::Watched;
 
@@ -43,11 +43,10 @@ impl Board {
     /// Runs until `control` is stopped. A broker's error is shown, and tried again.
     pub(super) async fn keep_fresh(
         self: Arc<Self>,
-        transport: Arc<dyn Transport>,
+        operator: Operator,
         control: Control,
         interval: Duration,
-    ) -> Result<(), ops::Error> {
-        let operator = Operator::new(&*transport)?.with_control(control.clone());
+    ) {
         let counting = async {
             while !control.is_stopped() {
                 self.count(&operator).await;
@@ -55,10 +54,9 @@ impl Board {
             }
         };
         tokio::join!(counting, self.keep_explaining(&operator, &control));
-        Ok(())
     }
 
-    async fn count(&self, operator: &Operator<'_>) {
+    async fn count(&self, operator: &Operator) {
         let _turn = self.turn.lock().await;
         for (index, queue) in self.queues.iter().enumerate() {
             let stats = operator.stats(queue).await;
@@ -70,7 +68,7 @@ impl Board {
         }
     }
 
-    async fn keep_explaining(&self, operator: &Operator<'_>, control: &Control) {
+    async fn keep_explaining(&self, operator: &Operator, control: &Control) {
         let mut due = Instant::now();
         while control.pause(CHECK_EVERY).await.is_ok() {
             let asked = self.wants_failures.swap(false, Ordering::Relaxed);
@@ -98,7 +96,7 @@ impl Board {
 
     async fn explain(
         &self,
-        operator: &Operator<'_>,
+        operator: &Operator,
         queue: &QueueName,
     ) -> Result<ops::Explanation, ops::Error> {
         let hides = operator.reads_by_delivery(queue).await?;
