@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -30,7 +30,6 @@ struct State {
     duration: Duration,
     lost: AtomicBool,
     shutting_down: AtomicBool,
-    renewals: AtomicU64,
     changed: Notify,
 }
 
@@ -66,12 +65,6 @@ impl Lease {
         self.until(|| self.is_lost()).await;
     }
 
-    /// Waits for the first renewal after this call, so that a lock of your own can be renewed with it.
-    pub fn renewed(&self) -> impl Future<Output = ()> + Send + '_ {
-        let before = self.0.renewals.load(Ordering::SeqCst);
-        self.until(move || self.0.renewals.load(Ordering::SeqCst) != before)
-    }
-
     async fn until(&self, reached: impl Fn() -> bool) {
         loop {
             // Made before the check, so that a change between the two is not missed.
@@ -96,11 +89,6 @@ impl LeaseControl {
     /// The handler's side.
     pub fn lease(&self) -> &Lease {
         &self.0
-    }
-
-    /// Tells the handler that the lease was renewed.
-    pub fn renew(&self) {
-        self.change(|state| _ = state.renewals.fetch_add(1, Ordering::SeqCst));
     }
 
     /// Tells the handler that the lease is lost.

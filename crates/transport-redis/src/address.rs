@@ -137,8 +137,8 @@ fn read_query(
             }
             "prefix" => options.prefix = value,
             "frames" => options.frames = value.parse().map_err(|_| expected("true or false"))?,
-            "reap_after" => options = options.reap_after(seconds()?),
-            "timeout" => options = options.timeout(seconds()?),
+            "reap_after" => options = options.with_reap_after(seconds()?),
+            "timeout" => options = options.with_timeout(seconds()?),
             "replicas" => options.replicas = value.parse().map_err(|_| expected("a count"))?,
             "ca_file" => {
                 let pem = std::fs::read(&value)

@@ -45,13 +45,13 @@ impl Default for RedisOptions {
 impl RedisOptions {
     /// Whose keys to use.
     #[must_use]
-    pub fn compat(self, compat: Compat) -> Self {
+    pub fn with_compat(self, compat: Compat) -> Self {
         Self { compat, ..self }
     }
 
     /// Text to put before every key, such as a Laravel application's `laravel_database_`.
     #[must_use]
-    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+    pub fn with_prefix(self, prefix: impl Into<String>) -> Self {
         Self {
             prefix: prefix.into(),
             ..self
@@ -61,14 +61,14 @@ impl RedisOptions {
     /// Whether a send may wrap its message in a frame to carry headers. Off by default, because
     /// InitPHP destroys frames. They are always read.
     #[must_use]
-    pub fn frames(self, frames: bool) -> Self {
+    pub fn with_frames(self, frames: bool) -> Self {
         Self { frames, ..self }
     }
 
     /// Requeues in-flight entries that have had no lease for this long, as a crashed InitPHP worker
     /// leaves them. Off by default. It must be longer than the slowest InitPHP job.
     #[must_use]
-    pub fn reap_after(self, grace: Duration) -> Self {
+    pub fn with_reap_after(self, grace: Duration) -> Self {
         Self {
             reap_after: Some(grace.min(MAX_DURATION)),
             ..self
@@ -77,7 +77,7 @@ impl RedisOptions {
 
     /// How long to wait for a connection, and for a reply. 5 seconds by default.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn with_timeout(self, timeout: Duration) -> Self {
         Self {
             timeout: timeout.min(MAX_DURATION),
             ..self
@@ -86,7 +86,7 @@ impl RedisOptions {
 
     /// How many replicas must have a message before its send succeeds. None by default.
     #[must_use]
-    pub fn replicas(self, replicas: u32) -> Self {
+    pub fn with_replicas(self, replicas: u32) -> Self {
         Self { replicas, ..self }
     }
 

@@ -8,6 +8,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt, registry};
 
@@ -37,6 +38,8 @@ pub(crate) fn subscribe(export_spans: bool) {
         .with_threads(false)
         .with_target(false)
         .with_tracked_inactivity(false);
+    // Left to see spans, the log layer would format the fields of each, for lines that are never written.
+    let logs = logs.with_filter(filter_fn(|metadata| metadata.is_event()));
     registry().with(logs).with(spans).with(filter).init();
 }
 

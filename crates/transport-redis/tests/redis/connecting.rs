@@ -122,7 +122,9 @@ async fn a_user_who_lacks_a_command_or_a_key_is_told_before_anything_is_taken() 
 async fn a_ready_client_and_options_do_what_a_url_does() {
     let redis = Redis::start();
     let client = redis::Client::open(redis.url()).unwrap();
-    let options = RedisOptions::default().compat(Compat::Laravel).prefix("a_");
+    let options = RedisOptions::default()
+        .with_compat(Compat::Laravel)
+        .with_prefix("a_");
     let transport = RedisTransport::from_client(client, options).await.unwrap();
     send_one(&transport, Outgoing::new("x")).await.unwrap();
     assert_eq!(redis.cli(&["LINDEX", "a_queues:q", "0"]), "x");

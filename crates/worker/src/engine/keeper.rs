@@ -108,7 +108,6 @@ impl Engine {
             match result {
                 Ok(Settled::Done) => {
                     held.renewed_at = Some(asked_at);
-                    held.lease.renew();
                 }
                 Ok(Settled::LeaseLost) => {
                     held.renewed_at = None;
