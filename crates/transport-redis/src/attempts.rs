@@ -11,16 +11,22 @@ pub(crate) fn shifted(body: Bytes, change: i64) -> Bytes {
     if change == 0 {
         return body;
     }
-    let spliced = || {
-        let attempts = RawJson::parse(str::from_utf8(&body).ok()?)
-            .ok()?
-            .get("attempts")?;
-        let count = i64::try_from(attempts.text().parse::<u64>().ok()?).ok()?;
-        let digits = count.saturating_add(change).max(0).to_string();
-        let span = attempts.span();
-        Some([&body[..span.start], digits.as_bytes(), &body[span.end..]].concat())
-    };
-    spliced().map_or(body, Bytes::from)
+    spliced(&body, change, &[]).map_or(body, Bytes::from)
+}
+
+/// The same as [`shifted`] followed by `padding`, in one copy.
+pub(crate) fn shifted_and_padded(body: &[u8], change: i64, padding: &[u8]) -> Vec<u8> {
+    spliced(body, change, padding).unwrap_or_else(|| [body, padding].concat())
+}
+
+fn spliced(body: &[u8], change: i64, padding: &[u8]) -> Option<Vec<u8>> {
+    let attempts = RawJson::parse(str::from_utf8(body).ok()?)
+        .ok()?
+        .get("attempts")?;
+    let count = i64::try_from(attempts.text().parse::<u64>().ok()?).ok()?;
+    let digits = count.saturating_add(change).max(0).to_string();
+    let (before, after) = (&body[..attempts.span().start], &body[attempts.span().end..]);
+    Some([before, digits.as_bytes(), after, padding].concat())
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::consumer::Queue;
 use crate::lease::{self, Lease};
+use crate::pieces::Piecewise;
 use crate::settle::Step;
 use crate::{batch, padding, scripts};
 
@@ -117,18 +118,18 @@ impl Fetcher {
         queue: &Queue,
         members: impl Iterator<Item = (Bytes, u64)>,
     ) -> Result<Vec<Delivery>, Error> {
-        let mut script = scripts::LARAVEL_STAMP.on(&queue.script_keys);
-        script.duration(queue.lease);
+        let mut call = Piecewise::new(queue, &scripts::LARAVEL_STAMP, 0, 0);
+        call.script.duration(queue.lease);
         let mut deliveries = Vec::new();
         for (member, order) in members {
             let (taken, delivery) = lease::from_laravel(member, order);
             let stamped = delivery.receipt().get::<Lease>()?.clone();
-            script.arg(&taken.member[..]).arg(&stamped.member[..]);
+            call.body(&taken.member).body(&stamped.member);
             // If the call fails, just one of the two exists.
             self.abandoned.extend([taken, stamped]);
             deliveries.push(delivery);
         }
-        let lost: Vec<usize> = queue.link.run(&script).await?;
+        let lost: Vec<usize> = call.run().await?;
         self.abandoned.clear();
         let held = (deliveries.into_iter().enumerate()).filter(|(index, _)| !lost.contains(index));
         Ok(held.map(|(_, delivery)| delivery).collect())

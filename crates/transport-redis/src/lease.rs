@@ -79,8 +79,7 @@ pub(crate) fn from_laravel(taken: Bytes, order: u64) -> (Lease, Delivery) {
     let stored = taken.slice(..taken.len().saturating_sub(padding::LENGTH));
     let (bare, crashes) = Content::unpadded(stored.clone());
     let counted = crashes.saturating_add(1);
-    let raised = attempts::shifted(bare.clone(), counted.into());
-    let member = [&raised[..], &padding::unique(counted)].concat();
+    let member = attempts::shifted_and_padded(&bare, counted.into(), &padding::unique(counted));
     let first = Lease {
         member: taken,
         stored: stored.clone(),

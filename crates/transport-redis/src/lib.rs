@@ -33,6 +33,7 @@ mod lease;
 mod link;
 mod options;
 mod padding;
+mod pieces;
 mod publish;
 mod scripts;
 mod sentinel;

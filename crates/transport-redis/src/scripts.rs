@@ -18,13 +18,14 @@ macro_rules! scripts {
 scripts! {
     STORE = "store";
     CHECK = "check";
-    EXTEND = "extend";
+    PIECE = "piece";
+    EXTEND = "join", "extend";
     LIST_RESERVE = "list/layout", "list/take", "reserve";
-    LIST_SETTLE = "list/layout", "settle";
+    LIST_SETTLE = "join", "list/layout", "settle";
     LIST_REAP = "list/layout", "list/reap";
     LARAVEL_RESERVE = "laravel/layout", "laravel/take", "reserve";
-    LARAVEL_STAMP = "laravel/layout", "laravel/stamp";
-    LARAVEL_SETTLE = "laravel/layout", "settle";
+    LARAVEL_STAMP = "join", "laravel/layout", "laravel/stamp";
+    LARAVEL_SETTLE = "join", "laravel/layout", "settle";
     STATS = "admin/stats";
     SURVEY = "admin/survey";
     PASS_OPEN = "admin/pass", "admin/open";
@@ -69,6 +70,7 @@ impl Script {
         Invocation {
             source: self.source,
             command,
+            key_count: keys.len(),
         }
     }
 }
@@ -77,6 +79,7 @@ impl Script {
 pub(crate) struct Invocation {
     source: &'static str,
     command: Cmd,
+    key_count: usize,
 }
 
 impl Invocation {
@@ -88,6 +91,12 @@ impl Invocation {
     /// Adds a duration in microseconds, rounded up so that nothing happens early.
     pub(crate) fn duration(&mut self, duration: Duration) -> &mut Self {
         self.arg(duration.min(MAX_DURATION).as_nanos().div_ceil(1000) as u64)
+    }
+
+    /// The length of `ARGV` so far.
+    pub(crate) fn argument_count(&self) -> usize {
+        // The command's name, the script's hash and the count of keys come first.
+        self.command.args_iter().len() - 3 - self.key_count
     }
 
     pub(crate) fn by_hash(&self) -> &Cmd {

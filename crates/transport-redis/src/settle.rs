@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use crate::consumer::Queue;
 use crate::lease::Lease;
+use crate::pieces::Piecewise;
 use crate::{batch, errors, frame, padding, scripts};
 
 type Results = Vec<Result<Settled, Error>>;
@@ -64,21 +65,21 @@ impl Queue {
         let mut failure = None;
         for (chunk, bytes) in batch::chunks(&steps, |(_, step)| step.size()) {
             let only_acks = chunk.iter().all(|(_, step)| step.action == ACK);
-            let mut script = script.sized(&self.script_keys, chunk.len(), bytes);
+            let mut call = Piecewise::new(self, script, chunk.len(), bytes);
             if only_acks {
-                script.arg("").arg("acks");
+                call.script.arg("").arg("acks");
             } else {
-                script.arg(padding::stem()).arg("mixed");
+                call.script.arg(padding::stem()).arg("mixed");
             }
             for (_, step) in chunk {
-                script.arg(&step.lease.member[..]);
+                call.body(&step.lease.member);
                 if !only_acks {
-                    script.arg(step.action).duration(step.delay);
-                    script.arg(&step.value[..]);
+                    call.script.arg(step.action).duration(step.delay);
+                    call.body(&step.value);
                 }
             }
             let misses: Result<Vec<(usize, String)>, _> = match &failure {
-                None => self.link.run(&script).await,
+                None => call.run().await,
                 Some(error) => Err(batch::not_sent(error)),
             };
             failure = record(&mut results, chunk, misses);
@@ -93,13 +94,13 @@ impl Queue {
         let (mut results, leases) = split(leases);
         let mut failure = None;
         for (chunk, bytes) in batch::chunks(&leases, |(_, lease)| lease.member.len()) {
-            let mut script = scripts::EXTEND.sized(&[self.keys.leases()], chunk.len(), bytes);
-            script.duration(self.lease);
+            let mut call = Piecewise::new(self, &scripts::EXTEND, chunk.len(), bytes);
+            call.script.duration(self.lease);
             for (_, lease) in chunk {
-                script.arg(&lease.member[..]);
+                call.body(&lease.member);
             }
             let lost: Result<Vec<usize>, _> = match &failure {
-                None => self.link.run(&script).await,
+                None => call.run().await,
                 Some(error) => Err(batch::not_sent(error)),
             };
             let misses = lost.map(|lost| lost.into_iter().map(|at| (at, String::new())).collect());

@@ -9,6 +9,7 @@ mod failover;
 mod faults;
 mod initphp;
 mod laravel;
+mod large;
 mod layout;
 mod servers;
 mod suite;

@@ -54,6 +54,12 @@ macro_rules! variants {
         mod $name {
             use super::*;
             babelqueue_testkit::transport_suite!(fresh($url));
+
+            #[tokio::test]
+            async fn large_messages_are_renewed_and_retried_beside_small_ones() {
+                let (transport, queue) = fresh($url).await;
+                crate::large::renew_and_retry(&transport, &queue).await;
+            }
         }
     )*};
 }
