@@ -8,6 +8,7 @@ use apalis::prelude::*;
 use apalis_postgres::{PgPool, PostgresStorage};
 use apalis_redis::RedisStorage;
 use apalis_sqlite::{SqlitePool, SqliteStorage};
+use redis::Commands;
 use serde::{Deserialize, Serialize};
 
 use crate::{Arguments, Result, Verb, batches, print_exit};
@@ -72,6 +73,14 @@ macro_rules! drive {
     }};
 }
 
+/// apalis stores every job as scheduled, and fails when 8,000 are due at once. This is not timed.
+fn promote(url: &str, config: &apalis_redis::Config) -> Result {
+    let mut redis = redis::Client::open(url)?.get_connection()?;
+    let ids: Vec<String> = redis.zrange(config.scheduled_jobs_set(), 0, -1)?;
+    redis.rpush::<_, _, ()>(config.active_jobs_list(), ids)?;
+    Ok(redis.del(config.scheduled_jobs_set())?)
+}
+
 pub(crate) async fn run(arguments: &Arguments) -> Result {
     let Arguments {
         url, queue, batch, ..
@@ -82,6 +91,9 @@ pub(crate) async fn run(arguments: &Arguments) -> Result {
             .batch_size(*batch)
             .lock_tasks(false)
             .emit_events(false);
+        if let Verb::Work = arguments.verb {
+            promote(url, &config)?;
+        }
         drive!(
             arguments,
             RedisStorage::<Job, _>::new(apalis_redis::connect(url.as_str()).await?)
