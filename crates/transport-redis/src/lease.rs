@@ -7,6 +7,8 @@ use crate::{attempts, frame, padding};
 
 /// A list lease's member starts with 32 hex digits and a colon. The last four are the crash count.
 const TOKEN: usize = 33;
+/// How many of those digits the members of one reserve share. Their index comes next.
+const MARK: usize = 25;
 
 /// What a receipt holds.
 #[derive(Clone)]
@@ -18,6 +20,13 @@ pub(crate) struct Lease {
     pub(crate) headers: Headers,
     /// Its place among this consumer's deliveries.
     pub(crate) order: u64,
+}
+
+impl Lease {
+    /// In the list layout, whether one reserve leased this right after `earlier`.
+    pub(crate) fn follows(&self, earlier: &Self) -> bool {
+        self.order == earlier.order + 1 && self.member.get(..MARK) == earlier.member.get(..MARK)
+    }
 }
 
 /// A stored value, taken apart.

@@ -1,6 +1,5 @@
 //! Ends and renews leases.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use babelqueue_transport::{Action, Error, Settled};
@@ -15,6 +14,8 @@ type Results = Vec<Result<Settled, Error>>;
 
 const ACK: &str = "ack";
 const GIVE_BACK: &str = "give_back";
+/// Checking a run takes three commands.
+const SHORTEST_RUN: usize = 5;
 
 /// An action in the terms of `settle.lua`.
 pub(crate) struct Step<'a> {
@@ -53,9 +54,11 @@ impl Queue {
         steps: impl Iterator<Item = Result<Step<'_>, Error>>,
     ) -> Results {
         let (mut results, mut steps) = split(steps);
-        // Each give-back goes to the head, so the newest must go first.
-        steps.sort_by_key(|(_, step)| {
-            (step.action == GIVE_BACK).then_some(Reverse(step.lease.order))
+        steps.sort_by_key(|(_, step)| match step.action {
+            ACK => (0, step.lease.order),
+            // Each goes to the head, so the newest must go first.
+            GIVE_BACK => (2, u64::MAX - step.lease.order),
+            _ => (1, 0),
         });
         let script = if self.keys.is_laravel() {
             &scripts::LARAVEL_SETTLE
@@ -67,7 +70,7 @@ impl Queue {
             let only_acks = chunk.iter().all(|(_, step)| step.action == ACK);
             let mut call = Piecewise::new(self, script, chunk.len(), bytes);
             if only_acks {
-                call.script.arg("").arg("acks");
+                call.script.arg(self.runs(chunk)).arg("acks");
             } else {
                 call.script.arg(padding::stem()).arg("mixed");
             }
@@ -85,6 +88,21 @@ impl Queue {
             failure = record(&mut results, chunk, misses);
         }
         results
+    }
+
+    /// The runs among `acks` that are long enough for `settle.lua` to check by their ends.
+    fn runs(&self, acks: &[(usize, Step<'_>)]) -> String {
+        let (mut runs, mut first) = (String::new(), 0);
+        // Laravel's members start with their bodies, so they sort in any order.
+        if !self.keys.is_laravel() {
+            for run in acks.chunk_by(|(_, one), (_, next)| next.lease.follows(one.lease)) {
+                if run.len() >= SHORTEST_RUN {
+                    runs += &format!("{first}-{} ", first + run.len() - 1);
+                }
+                first += run.len();
+            }
+        }
+        runs
     }
 
     pub(crate) async fn extend(

@@ -131,10 +131,11 @@ impl Transport for RedisTransport {
     }
 
     fn capabilities(&self, _queue: &QueueName) -> Capabilities {
+        let all = Capabilities::all().pipelined();
         if self.options().frames {
-            Capabilities::all()
+            all
         } else {
-            Capabilities::all().without(Feature::Headers)
+            all.without(Feature::Headers)
         }
     }
 

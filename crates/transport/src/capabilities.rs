@@ -32,6 +32,7 @@ pub struct Capabilities {
     max_delay: Option<Duration>,
     max_message_bytes: Option<usize>,
     in_process: bool,
+    pipelined: bool,
 }
 
 impl Capabilities {
@@ -76,6 +77,15 @@ impl Capabilities {
         }
     }
 
+    /// Sets [`is_pipelined`](Self::is_pipelined).
+    #[must_use]
+    pub fn pipelined(self) -> Self {
+        Self {
+            pipelined: true,
+            ..self
+        }
+    }
+
     /// Whether the transport has the feature.
     pub fn has(&self, feature: Feature) -> bool {
         self.missing & 1 << feature as u32 == 0
@@ -95,5 +105,11 @@ impl Capabilities {
     /// pause time.
     pub fn is_in_process(&self) -> bool {
         self.in_process
+    }
+
+    /// Whether a consumer's calls reach the broker in the order they were made. A worker then fetches
+    /// right behind its acknowledgements, without waiting for their reply.
+    pub fn is_pipelined(&self) -> bool {
+        self.pipelined
     }
 }

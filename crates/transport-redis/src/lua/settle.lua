@@ -1,6 +1,6 @@
 -- Ends leases that are still held. A copy is stored before its original is removed.
--- ARGV: padding stem; then for each lease its member and, unless ARGV[2] is 'acks', an action, a
--- delay and a body.
+-- ARGV: a padding stem and 'mixed', then for each lease its member, an action, a delay and a body.
+-- Or a list of runs and 'acks', then only the members.
 -- Returns an index from 0 and a cause for each lease that did not end. No cause means it was gone.
 
 local stem, stride = ARGV[1], ARGV[2] == 'acks' and 1 or 4
@@ -18,11 +18,29 @@ local function store(index, member, action, delay, body)
   if action ~= 'retry' then pcall(keep_count, member, body, due) end
 end
 
+-- A run `<first>-<last>` is members, by index from 0, that one reserve leased one after another.
+-- Under one score nothing else sorts among them, so its two ends can show that all are still held.
+local function ranks_in_runs(runs)
+  local known = {}
+  for from, to in string.gmatch(runs, '(%d+)%-(%d+)') do
+    local first, last = from + 3, to + 3
+    local scores = call('ZMSCORE', leases, ARGV[first], ARGV[last])
+    if scores[1] and scores[1] == scores[2] then
+      local rank = call('ZRANK', leases, ARGV[first])
+      if call('ZRANK', leases, ARGV[last]) - rank == last - first then
+        for i = first, last do known[i] = rank + i - first end
+      end
+    end
+  end
+  return known
+end
+
 allow_when_full(leases)
 local ranks, members, misses, ended, index = {}, {}, {}, 0, 0
+local known = stride == 1 and ranks_in_runs(ARGV[1]) or {}
 for i = 3, #ARGV, stride do
   local member = ARGV[i]
-  local rank, cause = call('ZRANK', leases, member), nil
+  local rank, cause = known[i] or call('ZRANK', leases, member), nil
   if not rank or members[rank] then
     cause = ''
   elseif stride > 1 then

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use babelqueue_harness::eventually;
-use babelqueue_transport::{Action, Headers, Outgoing, Transport};
+use babelqueue_transport::{Action, Headers, Outgoing, Settled, Transport};
 use futures_util::future::join_all;
 
 use crate::support::*;
@@ -42,8 +42,30 @@ async fn a_batch_takes_a_few_commands_whatever_its_size() {
     assert_eq!(fixture.calls("rpush"), 1);
     let worker = fixture.worker().await;
     worker.finish(&worker.take(256).await, Action::Ack).await;
-    for command in "rpush lrange ltrim zadd zrem lrem lpos lset hget".split(' ') {
+    for command in "rpush lrange ltrim zadd zrank zrem lrem lpos lset hget".split(' ') {
         assert!(fixture.calls(command) <= 3, "{command}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_acks_leaves_alone_what_lost_its_lease_in_the_middle() {
+    for renewed in [0..0, 0..10, 0..1, 9..10, 3..8] {
+        let fixture = Fixture::new("").await;
+        fixture.send(bodies(0..12)).await;
+        let worker = fixture.worker().await;
+        let held = worker.take(12).await;
+        let lost = fixture.members(LEASES).remove(2);
+        worker.renew(&held[renewed]).await;
+        fixture.put(&format!("ZREM {LEASES}"), lost);
+
+        let results = worker.settle(&held[..10], Action::Ack).await;
+
+        let mut expected = [Settled::Done; 10];
+        expected[2] = Settled::LeaseLost;
+        let results: Vec<_> = results.into_iter().map(Result::unwrap).collect();
+        assert_eq!(results, expected);
+        assert_eq!(fixture.list("q:processing"), bodies([2, 10, 11]));
+        worker.renew(&held[10..]).await;
     }
 }
 

@@ -97,7 +97,7 @@ impl Engine {
         left.saturating_sub(self.waiting.len())
     }
 
-    fn free_slots(&self) -> usize {
+    fn free_slots(&self, index: usize) -> usize {
         let set_aside: usize = self
             .sources
             .iter()
@@ -108,11 +108,11 @@ impl Engine {
             .capacity()
             .saturating_sub(self.waiting.len() + self.running);
         // Finished messages count here too, so that a broker slow to settle cannot pile them up.
-        let to_hold = self
-            .options
-            .concurrency
-            .saturating_mul(2)
-            .saturating_sub(self.held.len());
+        let to_hold = self.options.concurrency.saturating_mul(2).saturating_sub(
+            self.held
+                .len()
+                .saturating_sub(self.sources[index].leaving()),
+        );
         to_run
             .min(to_hold)
             .min(self.jobs_left())
@@ -120,7 +120,7 @@ impl Engine {
     }
 
     fn reserve(&mut self, index: usize, consumer: Arc<dyn Consumer>) {
-        let (free, concurrency) = (self.free_slots(), self.options.concurrency);
+        let (free, concurrency) = (self.free_slots(index), self.options.concurrency);
         let free_bytes = self.options.byte_budget.saturating_sub(self.held.bytes());
         // Quick handlers will free more in a moment, and one large call is cheaper than several small ones.
         let too_few = self.pace.is_quick() && !self.held.is_empty() && free < concurrency / 2;

@@ -2,8 +2,8 @@
 
 use babelqueue_routing::LeaseControl;
 use babelqueue_transport::Delivery;
+use futures_util::future::AbortHandle;
 use slab::Slab;
-use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::execute::Verdict;

@@ -40,6 +40,9 @@ use crate::report::Tally;
 use crate::shutdown::Requests;
 use crate::{Report, WorkerError, WorkerOptions};
 
+/// From this many handlers at once, starting them takes long enough to plan around.
+const LARGE_BATCH: usize = 16;
+
 /// What a broker call brought back.
 enum Reply {
     Opened(Result<Arc<dyn Consumer>, Error>),
@@ -138,9 +141,7 @@ impl Engine {
         loop {
             self.keep();
             self.check_limits();
-            self.start_handlers();
-            self.settle();
-            self.fetch();
+            let yields = self.start_what_can();
             if self.has_ended() {
                 return self.end().await;
             }
@@ -158,6 +159,7 @@ impl Engine {
                 Some(next) = self.calls.next() => reply = Some(next),
                 _ = self.finished.recv_many(&mut finished, usize::MAX) => {}
                 () = &mut alarm => {}
+                () = tokio::task::yield_now(), if yields => {}
             }
             self.now = Instant::now();
             if stop_requested {
@@ -170,6 +172,28 @@ impl Engine {
                 self.on_finished(finished);
             }
         }
+    }
+
+    /// Returns whether handlers were left for the next turn, so that a fetch is sent first. A client
+    /// writes from a task on this thread, and the broker would idle while a large batch is spawned.
+    fn start_what_can(&mut self) -> bool {
+        if self
+            .waiting
+            .len()
+            .min(self.options.concurrency - self.running)
+            >= LARGE_BATCH
+        {
+            self.settle();
+            let calls = self.calls.len();
+            self.fetch();
+            if self.calls.len() > calls {
+                return true;
+            }
+        }
+        self.start_handlers();
+        self.settle();
+        self.fetch();
+        false
     }
 
     fn on_reply(&mut self, source: usize, reply: Reply) {

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::future::abortable;
 use tokio::sync::mpsc;
 
-use super::Engine;
 use super::held::{Held, Key, Stage};
+use super::{Engine, LARGE_BATCH};
 use crate::WorkerError;
 use crate::execute::Verdict;
 
@@ -39,7 +40,7 @@ impl Engine {
             return;
         }
         let mut busy_groups = None;
-        let mut place = 0;
+        let (mut place, mut tasks) = (0, Vec::new());
         while self.running < self.options.concurrency {
             let Some(&key) = self.waiting.get(place) else {
                 break;
@@ -52,7 +53,17 @@ impl Engine {
                 }
             }
             self.waiting.remove(place);
-            self.start(key);
+            tasks.extend(self.begin(key));
+        }
+        if tasks.len() < LARGE_BATCH {
+            tasks
+                .into_iter()
+                .for_each(|task| drop(self.handlers.spawn(task)));
+        } else {
+            // Each spawn from outside a runtime may wake a thread, which costs more than a quick handler.
+            self.handlers.spawn(async move {
+                tasks.into_iter().for_each(|task| drop(tokio::spawn(task)));
+            });
         }
     }
 
@@ -65,12 +76,12 @@ impl Engine {
         begun.filter_map(|(_, held)| group_of(held)).collect()
     }
 
-    fn start(&mut self, key: Key) {
-        let Some(held) = self.held.get_mut(key) else {
-            return;
-        };
+    /// Counts a message as running, and returns its handler's task for the caller to spawn.
+    fn begin(&mut self, key: Key) -> Option<impl Future<Output: Send> + Send + use<>> {
+        let held = self.held.get_mut(key)?;
         if held.lease.lease().is_lost() {
-            return self.conclude(key, Verdict::give_back());
+            self.conclude(key, Verdict::give_back());
+            return None;
         }
         let executor = self.sources[held.source].executor.clone();
         let incoming = executor.incoming(&held.delivery, held.lease.lease());
@@ -79,12 +90,11 @@ impl Engine {
             verdict: None,
             engine: self.finish.clone(),
         };
-        let task = self
-            .handlers
-            .spawn(async move { line.cross(executor.execute(incoming).await) });
-        held.stage = Stage::Running(task.abort_handle());
+        let (task, abort) = abortable(async move { line.cross(executor.execute(incoming).await) });
+        held.stage = Stage::Running(abort);
         self.running += 1;
         self.jobs_begun += 1;
+        Some(task)
     }
 
     pub(super) fn on_finished(&mut self, Finished(key, verdict): Finished) {

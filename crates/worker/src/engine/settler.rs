@@ -24,16 +24,26 @@ pub(super) enum LaneKind {
     Moves,
 }
 
-/// Verdicts that wait for the broker, with at most one batch under way.
+/// Verdicts that wait for the broker.
 #[derive(Default)]
 pub(super) struct Lane {
     queued: Vec<Key>,
-    busy: bool,
+    /// How many have been sent and not yet answered.
+    under_way: usize,
     pauses: Pauses,
     pub(super) paused_until: Option<Instant>,
 }
 
 impl Source {
+    /// How many held messages the broker will have let go of before it sees a call that is made now.
+    pub(super) fn leaving(&self) -> usize {
+        if self.executor.capabilities.is_pipelined() && !self.faulted {
+            (self.acks.under_way).min(self.executor.options.concurrency.saturating_mul(2))
+        } else {
+            0
+        }
+    }
+
     fn lane(&mut self, kind: LaneKind) -> &mut Lane {
         match kind {
             LaneKind::Acks => &mut self.acks,
@@ -79,15 +89,19 @@ impl Engine {
 
     fn send_lane(&mut self, index: usize, kind: LaneKind) {
         let source = &mut self.sources[index];
+        // One batch at a time makes large batches. But a pipeline would idle while a large one waited.
+        let follows = kind == LaneKind::Acks
+            && source.leaving() > 0
+            && source.acks.queued.len() >= self.options.concurrency.div_ceil(2);
         let lane = source.lane(kind);
-        if lane.queued.is_empty() || lane.busy || is_paused(lane.paused_until, self.now) {
+        let is_busy = lane.under_way > 0 && !follows;
+        if lane.queued.is_empty() || is_busy || is_paused(lane.paused_until, self.now) {
             return;
         }
         let Some(consumer) = source.consumer.clone() else {
             return;
         };
         let lane = source.lane(kind);
-        lane.busy = true;
         let mut keys = std::mem::take(&mut lane.queued);
         let mut batch = Vec::with_capacity(keys.len());
         keys.retain(|key| {
@@ -103,6 +117,7 @@ impl Engine {
             batch.push((delivery.receipt().clone(), verdict.action.clone()));
             true
         });
+        self.sources[index].lane(kind).under_way += keys.len();
         self.call(index, async move {
             Reply::Settled(kind, keys, consumer.settle(batch).await)
         });
@@ -115,6 +130,7 @@ impl Engine {
         keys: Vec<Key>,
         results: Vec<Result<Settled, Error>>,
     ) {
+        self.sources[index].lane(kind).under_way -= keys.len();
         let mut again = Vec::new();
         let mut fault = None;
         for (key, result) in answers(keys, results) {
@@ -130,7 +146,6 @@ impl Engine {
         }
 
         let lane = self.sources[index].lane(kind);
-        lane.busy = false;
         if let Some(error) = fault {
             again.append(&mut lane.queued);
             lane.queued = again;
