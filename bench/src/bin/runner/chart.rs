@@ -4,8 +4,8 @@ use crate::cases::{AMQP, OURS, POSTGRES, REDIS, SQLITE};
 use crate::results::{Results, Series, number};
 
 const ROW: usize = 24;
-const BAR_START: usize = 250;
-const LONGEST_BAR: f64 = 380.0;
+const BAR_START: usize = 260;
+const LONGEST_BAR: f64 = 370.0;
 
 pub(crate) fn svg(results: &Results) -> String {
     let cases = [REDIS, AMQP, SQLITE[0], POSTGRES[0]];

@@ -30,6 +30,7 @@ pub(crate) fn table(results: &Results) -> String {
         ratio(REDIS, OURS, APALIS, at_least(1.3)),
         ratio(REDIS, OURS, CEILING, at_least(0.7)),
         ratio(REDIS, TELEMETRY, OURS, at_least(0.8)),
+        ratio(REDIS, SAMPLED, OURS, at_least(0.8)),
         ratio(REDIS_SEND, OURS, CEILING, at_least(0.6)),
         ratio(REDIS_TASKS, "256 tasks", "1 task", at_least(5.0)),
         ratio(LATENCY, OURS, CEILING, at_most(2.0)),

@@ -46,6 +46,9 @@ pub(crate) struct Arguments {
     /// Traces every message and records metrics, and throws both away.
     #[arg(long)]
     pub(crate) telemetry: bool,
+    /// The share of traces that `--telemetry` samples.
+    #[arg(long, default_value_t = 1.0)]
+    sample_ratio: f64,
     #[arg(long)]
     max_jobs: Option<u64>,
     #[arg(long)]
@@ -123,7 +126,8 @@ pub(crate) async fn run(arguments: Arguments) -> Result<(), BoxError> {
         .observe(AnnounceReady(Once::new()));
     if arguments.telemetry {
         telemetry::record_metrics()?;
-        dispatcher = dispatcher.layer(Tracing::new()).observe(Metrics::new());
+        let tracing = Tracing::new().with_sample_ratio(arguments.sample_ratio);
+        dispatcher = dispatcher.layer(tracing).observe(Metrics::new());
     }
     if arguments.idempotent {
         dispatcher = dispatcher.layer(idempotency(&arguments.url).await?);

@@ -177,12 +177,7 @@ impl Engine {
     /// Returns whether handlers were left for the next turn, so that a fetch is sent first. A client
     /// writes from a task on this thread, and the broker would idle while a large batch is spawned.
     fn start_what_can(&mut self) -> bool {
-        if self
-            .waiting
-            .len()
-            .min(self.options.concurrency - self.running)
-            >= LARGE_BATCH
-        {
+        if self.startable() >= LARGE_BATCH {
             self.settle();
             let calls = self.calls.len();
             self.fetch();

@@ -18,29 +18,38 @@ pub(super) struct Finished(Key, Option<Verdict>);
 /// Reports the end of a task, however that comes about.
 struct FinishLine {
     key: Key,
-    verdict: Option<Verdict>,
+    crossed: bool,
     engine: mpsc::UnboundedSender<Finished>,
 }
 
 impl FinishLine {
     fn cross(mut self, verdict: Verdict) {
-        self.verdict = Some(verdict);
+        self.crossed = true;
+        _ = self.engine.send(Finished(self.key, Some(verdict)));
     }
 }
 
 impl Drop for FinishLine {
     fn drop(&mut self) {
-        _ = self.engine.send(Finished(self.key, self.verdict.take()));
+        if !self.crossed {
+            _ = self.engine.send(Finished(self.key, None));
+        }
     }
 }
 
 impl Engine {
+    /// At most how many handlers can start now.
+    pub(super) fn startable(&self) -> usize {
+        (self.options.concurrency - self.running).min(self.waiting.len())
+    }
+
     pub(super) fn start_handlers(&mut self) {
         if self.isolation.suspect.is_some() && !self.is_cleared() {
             return;
         }
         let mut busy_groups = None;
-        let (mut place, mut tasks) = (0, Vec::new());
+        let mut place = 0;
+        let mut tasks = Vec::with_capacity(self.startable());
         while self.running < self.options.concurrency {
             let Some(&key) = self.waiting.get(place) else {
                 break;
@@ -87,7 +96,7 @@ impl Engine {
         let incoming = executor.incoming(&held.delivery, held.lease.lease());
         let line = FinishLine {
             key,
-            verdict: None,
+            crossed: false,
             engine: self.finish.clone(),
         };
         let (task, abort) = abortable(async move { line.cross(executor.execute(incoming).await) });

@@ -12,7 +12,8 @@ use crate::micro;
 use crate::results::{Results, Sample};
 
 pub(crate) const OURS: &str = "BabelQueue";
-pub(crate) const TELEMETRY: &str = "BabelQueue, tracing and metrics on";
+pub(crate) const TELEMETRY: &str = "BabelQueue, metrics and every trace";
+pub(crate) const SAMPLED: &str = "BabelQueue, metrics and 1 trace in 10";
 pub(crate) const CEILING: &str = "ceiling";
 pub(crate) const APALIS: &str = "apalis";
 pub(crate) const SERDE: &str = "serde_json";

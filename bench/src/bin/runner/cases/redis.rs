@@ -69,18 +69,16 @@ pub(super) fn consume(bench: &mut Bench) {
     let redis = Bare::start();
     let (load, slow_load) = (Load::new(100_000, 300), Load::new(10_000, 300));
     let [ours, ceiling, apalis] = redis_trio(&redis, redis.0.port(), &load, 64);
+    let observed = |p: &Programs, share: f64| {
+        let flags = format!("--concurrency 64 --telemetry --sample-ratio {share}");
+        redis.settled(our_work(p, redis.place(), &load, &flags))
+    };
     bench.race(
         REDIS,
         &[
             (OURS, &ours),
-            (TELEMETRY, &|p| {
-                redis.settled(our_work(
-                    p,
-                    redis.place(),
-                    &load,
-                    "--concurrency 64 --telemetry",
-                ))
-            }),
+            (TELEMETRY, &|p| observed(p, 1.0)),
+            (SAMPLED, &|p| observed(p, 0.1)),
             (CEILING, &ceiling),
             (APALIS, &apalis),
             ("BullMQ", &|p| {
