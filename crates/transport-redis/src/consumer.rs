@@ -8,7 +8,7 @@ use babelqueue_transport::support::MAX_DURATION;
 use babelqueue_transport::{
     Action, ConsumeOptions, Consumer, Delivery, Demand, Error, QueueName, Receipt, Settled,
 };
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::fetch::{Fetched, Fetcher};
@@ -28,6 +28,9 @@ pub(crate) struct Queue {
     pub(crate) keys: Keys,
     pub(crate) script_keys: [String; 7],
     pub(crate) lease: Duration,
+    /// Read by each settle that takes several calls. A reserve waits for those, and so never overtakes
+    /// the acknowledgements that made room for it.
+    pub(crate) long_settles: RwLock<()>,
 }
 
 pub(crate) struct RedisConsumer {
@@ -59,6 +62,7 @@ impl RedisConsumer {
                 keys,
                 script_keys: typed_keys.map(|(key, _)| key),
                 lease: options.lease(),
+                long_settles: RwLock::default(),
             },
             fetching: Mutex::new((fetcher, waker)),
             stopped: AtomicBool::new(false),

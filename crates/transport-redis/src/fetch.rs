@@ -9,9 +9,8 @@ use tokio::time::Instant;
 
 use crate::consumer::Queue;
 use crate::lease::{self, Lease};
-use crate::pieces::Piecewise;
 use crate::settle::Step;
-use crate::{batch, padding, scripts};
+use crate::{batch, padding, pieces, scripts};
 
 /// How often an idle consumer looks for delayed messages that others have added. Nothing announces them.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
@@ -99,6 +98,7 @@ impl Fetcher {
             let nonce = format!("{:05x}", padding::random() >> 44);
             (&scripts::LIST_RESERVE, nonce.into_bytes())
         };
+        drop(queue.long_settles.write().await);
         self.calls += 1;
         let mut script = script.on(&queue.script_keys);
         script
@@ -118,18 +118,18 @@ impl Fetcher {
         queue: &Queue,
         members: impl Iterator<Item = (Bytes, u64)>,
     ) -> Result<Vec<Delivery>, Error> {
-        let mut call = Piecewise::new(queue, &scripts::LARAVEL_STAMP, 0, 0);
-        call.script.duration(queue.lease);
         let mut deliveries = Vec::new();
         for (member, order) in members {
             let (taken, delivery) = lease::from_laravel(member, order);
             let stamped = delivery.receipt().get::<Lease>()?.clone();
-            call.body(&taken.member).body(&stamped.member);
             // If the call fails, just one of the two exists.
             self.abandoned.extend([taken, stamped]);
             deliveries.push(delivery);
         }
-        let lost: Vec<usize> = call.run().await?;
+        let mut arguments = vec![pieces::duration(queue.lease)];
+        arguments.extend(self.abandoned.iter().map(|lease| lease.member[..].into()));
+        let stamp = queue.run_in_pieces(&scripts::LARAVEL_STAMP, &queue.script_keys, &arguments);
+        let lost: Vec<usize> = stamp.await?;
         self.abandoned.clear();
         let held = (deliveries.into_iter().enumerate()).filter(|(index, _)| !lost.contains(index));
         Ok(held.map(|(_, delivery)| delivery).collect())

@@ -2,60 +2,84 @@
 //!
 //! The client holds three copies of a command, and a dead letter's has both its member and its record.
 
-use babelqueue_transport::Error;
-use bytes::Bytes;
+use std::borrow::Cow;
+
+use babelqueue_transport::{Error, ErrorKind};
 use redis::FromRedisValue;
 
 use crate::consumer::Queue;
+use crate::link::Connection;
 use crate::padding;
 use crate::scripts::{self, Invocation, Script};
 
-const PIECE_BYTES: usize = 1 << 20;
+pub(crate) const PIECE_BYTES: usize = 1 << 20;
 
-/// A call of a script that begins with `join.lua`.
-pub(crate) struct Piecewise<'a> {
-    queue: &'a Queue,
-    pub(crate) script: Invocation,
-    hash: String,
-    /// Each with its position in `ARGV`.
-    large: Vec<(usize, Bytes)>,
+pub(crate) type Argument<'a> = Cow<'a, [u8]>;
+
+impl Queue {
+    /// Runs a script that begins with `join.lua`.
+    pub(crate) async fn run_in_pieces<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[String],
+        arguments: &[Argument<'_>],
+    ) -> Result<T, Error> {
+        let connection = self.link.connection().await?;
+        if arguments.iter().any(|bytes| bytes.len() > PIECE_BYTES) {
+            match Box::pin(self.send_ahead(&connection, script, keys, arguments)).await {
+                // A full server may evict the pieces, and a slot that is moving takes no new key.
+                Err(error) if error.kind() == ErrorKind::Passing => {}
+                result => return result,
+            }
+        }
+        let arguments = arguments.iter().map(|bytes| &**bytes);
+        connection.run(&call(script, keys, arguments, "")).await
+    }
+
+    async fn send_ahead<T: FromRedisValue>(
+        &self,
+        connection: &Connection,
+        script: &Script,
+        keys: &[String],
+        arguments: &[Argument<'_>],
+    ) -> Result<T, Error> {
+        let hash = (self.keys).with(&format!(":bq:pieces:{:016x}", padding::random()));
+        let (mut rest, mut counts) = (Vec::new(), String::new());
+        for (bytes, position) in arguments.iter().zip(1..) {
+            if bytes.len() <= PIECE_BYTES {
+                rest.push(&bytes[..]);
+                continue;
+            }
+            for (piece, number) in bytes.chunks(PIECE_BYTES).zip(1..) {
+                let mut put = scripts::PIECE.on(&[&self.keys.leases(), &hash]);
+                put.arg(format!("{position}:{number}")).arg(piece);
+                connection.run::<()>(&put).await?;
+            }
+            rest.push(&[]);
+            counts += &format!("{position}:{} ", bytes.len().div_ceil(PIECE_BYTES));
+        }
+        let keys = [keys, &[hash]].concat();
+        let joining = call(script, &keys, rest.into_iter(), &counts);
+        connection.run(&joining).await
+    }
 }
 
-impl<'a> Piecewise<'a> {
-    /// A call on the queue's keys, with room for this many arguments and bytes.
-    pub(crate) fn new(queue: &'a Queue, script: &Script, count: usize, bytes: usize) -> Self {
-        let hash = (queue.keys).with(&format!(":bq:pieces:{:016x}", padding::random()));
-        let keys: Vec<_> = queue.script_keys.iter().chain([&hash]).collect();
-        Self {
-            queue,
-            script: script.sized(&keys, count, bytes),
-            hash,
-            large: Vec::new(),
-        }
+fn call<'a>(
+    script: &Script,
+    keys: &[String],
+    arguments: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+    counts: &str,
+) -> Invocation {
+    let bytes = arguments.clone().map(<[u8]>::len).sum();
+    let mut call = script.sized(keys, arguments.len(), bytes);
+    for argument in arguments {
+        call.arg(argument);
     }
+    call.arg(counts);
+    call
+}
 
-    /// Adds an argument that may be large.
-    pub(crate) fn body(&mut self, body: &Bytes) -> &mut Self {
-        if body.len() > PIECE_BYTES {
-            let position = self.script.arg("").argument_count();
-            self.large.push((position, body.clone()));
-        } else {
-            self.script.arg(&body[..]);
-        }
-        self
-    }
-
-    pub(crate) async fn run<T: FromRedisValue>(mut self) -> Result<T, Error> {
-        let Queue { link, keys, .. } = self.queue;
-        let mut counts = String::new();
-        for (position, body) in &self.large {
-            for (piece, number) in body.chunks(PIECE_BYTES).zip(1..) {
-                let mut put = scripts::PIECE.on(&[&keys.leases(), &self.hash]);
-                put.arg(format!("{position}:{number}")).arg(piece);
-                link.run::<()>(&put).await?;
-            }
-            counts += &format!("{position}:{} ", body.len().div_ceil(PIECE_BYTES));
-        }
-        link.run(self.script.arg(counts)).await
-    }
+/// A duration as scripts take it.
+pub(crate) fn duration(duration: std::time::Duration) -> Argument<'static> {
+    scripts::micros(duration).to_string().into_bytes().into()
 }

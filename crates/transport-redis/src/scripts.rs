@@ -34,6 +34,11 @@ scripts! {
     PASS_TURN = "admin/pass", "admin/turn";
 }
 
+/// Scripts take durations in microseconds, rounded up so that nothing happens early.
+pub(crate) fn micros(duration: Duration) -> u64 {
+    duration.min(MAX_DURATION).as_nanos().div_ceil(1000) as u64
+}
+
 /// A Lua script, to keep in a `static`.
 #[derive(Debug)]
 pub struct Script {
@@ -70,7 +75,6 @@ impl Script {
         Invocation {
             source: self.source,
             command,
-            key_count: keys.len(),
         }
     }
 }
@@ -79,7 +83,6 @@ impl Script {
 pub(crate) struct Invocation {
     source: &'static str,
     command: Cmd,
-    key_count: usize,
 }
 
 impl Invocation {
@@ -88,15 +91,8 @@ impl Invocation {
         self
     }
 
-    /// Adds a duration in microseconds, rounded up so that nothing happens early.
     pub(crate) fn duration(&mut self, duration: Duration) -> &mut Self {
-        self.arg(duration.min(MAX_DURATION).as_nanos().div_ceil(1000) as u64)
-    }
-
-    /// The length of `ARGV` so far.
-    pub(crate) fn argument_count(&self) -> usize {
-        // The command's name, the script's hash and the count of keys come first.
-        self.command.args_iter().len() - 3 - self.key_count
+        self.arg(micros(duration))
     }
 
     pub(crate) fn by_hash(&self) -> &Cmd {

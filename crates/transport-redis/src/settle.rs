@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::consumer::Queue;
 use crate::lease::Lease;
-use crate::pieces::Piecewise;
+use crate::pieces::{self, Argument, PIECE_BYTES};
 use crate::{batch, errors, frame, padding, scripts};
 
 type Results = Vec<Result<Settled, Error>>;
@@ -65,29 +65,46 @@ impl Queue {
         } else {
             &scripts::LIST_SETTLE
         };
+        let bytes: usize = steps.iter().map(|(_, step)| step.size()).sum();
+        let is_one_call = steps.len() <= batch::MAX_MESSAGES
+            && bytes < batch::MAX_BYTES
+            && steps.iter().all(|(_, step)| step.size() <= PIECE_BYTES);
+        let _ahead_of_reserves = if is_one_call {
+            None
+        } else {
+            Some(self.long_settles.read().await)
+        };
         let mut failure = None;
-        for (chunk, bytes) in batch::chunks(&steps, |(_, step)| step.size()) {
-            let only_acks = chunk.iter().all(|(_, step)| step.action == ACK);
-            let mut call = Piecewise::new(self, script, chunk.len(), bytes);
-            if only_acks {
-                call.script.arg(self.runs(chunk)).arg("acks");
-            } else {
-                call.script.arg(padding::stem()).arg("mixed");
-            }
-            for (_, step) in chunk {
-                call.body(&step.lease.member);
-                if !only_acks {
-                    call.script.arg(step.action).duration(step.delay);
-                    call.body(&step.value);
-                }
-            }
+        for (chunk, _) in batch::chunks(&steps, |(_, step)| step.size()) {
+            let arguments = self.arguments(chunk);
             let misses: Result<Vec<(usize, String)>, _> = match &failure {
-                None => call.run().await,
+                None => {
+                    self.run_in_pieces(script, &self.script_keys, &arguments)
+                        .await
+                }
                 Some(error) => Err(batch::not_sent(error)),
             };
             failure = record(&mut results, chunk, misses);
         }
         results
+    }
+
+    fn arguments<'a>(&self, steps: &'a [(usize, Step<'_>)]) -> Vec<Argument<'a>> {
+        if steps.iter().all(|(_, step)| step.action == ACK) {
+            let mut arguments = vec![self.runs(steps).into_bytes().into(), b"acks".into()];
+            arguments.extend(steps.iter().map(|(_, step)| step.lease.member[..].into()));
+            return arguments;
+        }
+        let mut arguments = vec![padding::stem().into(), b"mixed".into()];
+        for (_, step) in steps {
+            arguments.extend([
+                step.lease.member[..].into(),
+                step.action.as_bytes().into(),
+                pieces::duration(step.delay),
+                step.value[..].into(),
+            ]);
+        }
+        arguments
     }
 
     /// The runs among `acks` that are long enough for `settle.lua` to check by their ends.
@@ -111,14 +128,15 @@ impl Queue {
     ) -> Results {
         let (mut results, leases) = split(leases);
         let mut failure = None;
-        for (chunk, bytes) in batch::chunks(&leases, |(_, lease)| lease.member.len()) {
-            let mut call = Piecewise::new(self, &scripts::EXTEND, chunk.len(), bytes);
-            call.script.duration(self.lease);
-            for (_, lease) in chunk {
-                call.body(&lease.member);
-            }
+        let keys = [self.keys.leases()];
+        for (chunk, _) in batch::chunks(&leases, |(_, lease)| lease.member.len()) {
+            let mut arguments = vec![pieces::duration(self.lease)];
+            arguments.extend(chunk.iter().map(|(_, lease)| lease.member[..].into()));
             let lost: Result<Vec<usize>, _> = match &failure {
-                None => call.run().await,
+                None => {
+                    self.run_in_pieces(&scripts::EXTEND, &keys, &arguments)
+                        .await
+                }
                 Some(error) => Err(batch::not_sent(error)),
             };
             let misses = lost.map(|lost| lost.into_iter().map(|at| (at, String::new())).collect());

@@ -7,8 +7,10 @@ use crate::{Action, Delivery, Error, Receipt, Settled};
 /// One worker's hold on one queue.
 ///
 /// The worker makes one `reserve` and one `extend` at a time, beside up to two `settle`s (one of them
-/// all acknowledgements). None may wait behind another. After an error the worker backs off and calls
-/// again, so a consumer reconnects on the next call rather than retrying by itself.
+/// all acknowledgements). None may wait behind another, except on a
+/// [pipelined](crate::Capabilities::is_pipelined) transport, which may also get several batches of
+/// acknowledgements at once. After an error the worker backs off and calls again, so a consumer reconnects
+/// on the next call rather than retrying by itself.
 #[async_trait]
 pub trait Consumer: Send + Sync {
     /// Leases the next ready messages, oldest first.

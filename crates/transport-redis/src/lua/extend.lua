@@ -1,9 +1,8 @@
 -- Restarts leases that are still held.
--- KEYS: either layout's, of which the second is the lease set.
--- ARGV: the lease's length, then the members.
+-- KEYS: the lease set. ARGV: the lease's length, then the members.
 -- Returns the indexes, from 0, of leases that are gone.
 
-local leases, deadline, lost = KEYS[2], score(now + ARGV[1]), {}
+local leases, deadline, lost = KEYS[1], score(now + ARGV[1]), {}
 allow_when_full(leases)
 for i = 2, #ARGV do
   if call('ZRANK', leases, ARGV[i]) then

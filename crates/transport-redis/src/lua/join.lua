@@ -1,7 +1,7 @@
--- Puts back the arguments that came ahead in pieces. The last key is the hash that holds them, and
--- the last argument lists `<position>:<number of pieces>` for each.
+-- Puts back the arguments that came ahead in pieces. The last argument lists
+-- `<position>:<number of pieces>` for each, and if there are any the last key is their hash.
 
-local ARGV, large = ARGV, table.remove(ARGV)
+local large = table.remove(ARGV)
 for position, count in string.gmatch(large, '(%d+):(%d+)') do
   local pieces = {}
   for number = 1, tonumber(count) do

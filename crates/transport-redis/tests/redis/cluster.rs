@@ -103,6 +103,7 @@ async fn a_queue_and_its_leases_follow_their_slot_to_another_node() {
     set(from, "MIGRATING", &to_id);
     let error = worker.poll().await.unwrap_err();
     assert!(!error.is_permanent(), "{error}");
+    worker.renew(&held).await;
     let port = to.port().to_string();
     for key in from.cli(&["CLUSTER", "GETKEYSINSLOT", &slot, "99"]).lines() {
         assert_eq!(

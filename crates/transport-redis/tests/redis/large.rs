@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use babelqueue_transport::{Action, ErrorKind, Outgoing, QueueName, Transport};
+use babelqueue_transport::{Action, Outgoing, QueueName, Transport};
 use babelqueue_transport_redis::RedisTransport;
 
 use crate::support::*;
@@ -36,51 +36,38 @@ pub(crate) async fn renew_and_retry(transport: &RedisTransport, queue: &QueueNam
 }
 
 #[tokio::test]
-async fn a_full_server_takes_the_pieces_and_keeps_none() {
+async fn a_full_server_settles_them_and_keeps_no_piece_even_if_it_evicts() {
     for (options, ready, _) in LAYOUTS {
-        let fixture = Fixture::new(options).await;
-        fixture.send([large("a")]).await;
-        fixture.put("CONFIG SET maxmemory", 1);
+        for policy in ["noeviction", "volatile-lru"] {
+            let fixture = Fixture::new(options).await;
+            fixture.send([large("a")]).await;
+            fixture.put("CONFIG SET maxmemory-policy", policy);
+            fixture.put("CONFIG SET maxmemory", 1);
 
-        let worker = fixture.worker().await;
-        worker
-            .finish(&worker.take(1).await, bury(&large("b")))
-            .await;
+            let worker = fixture.worker().await;
+            let held = worker.take(1).await;
+            worker.renew(&held).await;
+            worker.finish(&held, bury(&large("b"))).await;
 
-        assert!(fixture.list(&format!("{ready}.dlq")) == [large("b")]);
-        let keys = fixture.keys();
-        assert!(!keys.iter().any(|key| key.contains("pieces")), "{keys:?}");
+            assert!(fixture.list(&format!("{ready}.dlq")) == [large("b")]);
+            let keys = fixture.keys();
+            assert!(!keys.iter().any(|key| key.contains("pieces")), "{keys:?}");
+        }
     }
 }
 
 #[tokio::test]
-async fn a_settle_whose_pieces_were_lost_changes_nothing_and_can_be_repeated() {
+async fn a_reserve_does_not_overtake_their_acknowledgements() {
     let fixture = Fixture::new("").await;
-    fixture.send([body(0)]).await;
+    fixture.send([large("a"), large("b"), body(0)]).await;
     let worker = fixture.worker().await;
-    let held = worker.take(1).await;
+    let held = worker.take(2).await;
 
-    // On this runtime's one thread, each round deletes the pieces that have arrived so far.
-    let lose_pieces = async {
-        loop {
-            for key in fixture.keys().iter().filter(|key| key.contains("pieces")) {
-                fixture.put("DEL", key);
-            }
-            tokio::task::yield_now().await;
-        }
+    let take_next = async {
+        worker.take(1).await;
+        fixture.get::<usize>("LLEN q:processing")
     };
-    let record = large("a");
-    let results = tokio::select! {
-        biased;
-        () = lose_pieces => unreachable!(),
-        results = worker.settle(&held, bury(&record)) => results,
-    };
+    let ((), in_flight) = tokio::join!(biased; worker.finish(&held, Action::Ack), take_next);
 
-    let error = results[0].as_ref().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Passing, "{error}");
-    assert!(error.to_string().contains("piece"), "{error}");
-    assert_eq!(fixture.list("q:processing"), [body(0)]);
-    assert!(fixture.list("q.dlq").is_empty());
-    worker.finish(&held, bury(&record)).await;
-    assert!(fixture.list("q.dlq") == [record]);
+    assert_eq!(in_flight, 1);
 }

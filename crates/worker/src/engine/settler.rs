@@ -31,13 +31,14 @@ pub(super) struct Lane {
     /// How many have been sent and not yet answered.
     under_way: usize,
     pauses: Pauses,
+    /// Set from a failure until the next success.
     pub(super) paused_until: Option<Instant>,
 }
 
 impl Source {
     /// How many held messages the broker will have let go of before it sees a call that is made now.
     pub(super) fn leaving(&self) -> usize {
-        if self.executor.capabilities.is_pipelined() && !self.faulted {
+        if self.executor.capabilities.is_pipelined() && self.acks.paused_until.is_none() {
             (self.acks.under_way).min(self.executor.options.concurrency.saturating_mul(2))
         } else {
             0
@@ -152,6 +153,7 @@ impl Engine {
             lane.paused_until = Some(self.now + lane.pauses.after_failure());
             self.report_fault(index, "settling", &error);
         } else if lane.pauses.after_success() {
+            lane.paused_until = None;
             self.report_contact(index);
         }
         self.report_in_flight(index);

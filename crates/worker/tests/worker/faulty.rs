@@ -43,6 +43,7 @@ pub(crate) struct Faulty {
     broker: MemoryTransport,
     script: Script,
     grouped: bool,
+    pipelined: bool,
 }
 
 impl Faulty {
@@ -51,6 +52,7 @@ impl Faulty {
             broker: rig.broker.clone(),
             script: Arc::new(|_| None),
             grouped: false,
+            pipelined: false,
         }
     }
 
@@ -70,6 +72,11 @@ impl Faulty {
             grouped: true,
             ..self
         }
+    }
+
+    /// Claims to be pipelined, though slow calls then overtake each other.
+    pub(crate) fn pipelined(self, pipelined: bool) -> Self {
+        Self { pipelined, ..self }
     }
 
     async fn meddle<T>(
@@ -116,7 +123,12 @@ impl Transport for Faulty {
     }
 
     fn capabilities(&self, queue: &QueueName) -> Capabilities {
-        self.broker.capabilities(queue)
+        let real = self.broker.capabilities(queue);
+        if self.pipelined {
+            real.pipelined()
+        } else {
+            real
+        }
     }
 }
 

@@ -14,7 +14,6 @@ use crate::faulty::{Fault, Faulty};
 use crate::rig::*;
 
 const SCHEDULES: u64 = 1500;
-const MESSAGES: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Weather {
@@ -45,9 +44,15 @@ async fn simulate(seed: u64, weather: Weather) {
     fastrand::seed(seed);
     let rig = Rig::default();
     let mut failures = Vec::new();
-    for id in 0..MESSAGES {
+    // A few schedules have many quick jobs, so that large batches are fetched ahead.
+    let (messages, concurrency, sleeps) = if seed.is_multiple_of(25) {
+        (150, 16..40, [0.0, 0.0, 0.0, 0.001, 0.01])
+    } else {
+        (12, 1..6, [0.0, 0.0, 0.01, 0.3, 2.5])
+    };
+    for id in 0..messages {
         failures.push(rng.choice([0, 0, 0, 1, 2, 9]).unwrap());
-        let data = json!({"sleep": rng.choice([0.0, 0.0, 0.01, 0.3, 2.5]), "fail": failures[id]});
+        let data = json!({"sleep": rng.choice(sleeps), "fail": failures[id]});
         let delay = secs(rng.choice([0.0, 0.0, 1.0]).unwrap());
         rig.send_draft(
             Draft::new(URN, &data)
@@ -60,7 +65,7 @@ async fn simulate(seed: u64, weather: Weather) {
     let calm_at = Instant::now() + secs(6.0);
     let start = |rng: &mut Rng| {
         let options = options()
-            .with_concurrency(rng.usize(1..6))
+            .with_concurrency(rng.usize(concurrency.clone()))
             .with_lease(secs(2.0))
             .with_backoff(Backoff::list([secs(0.2)]));
         let options = if weather == Weather::Storm {
@@ -69,7 +74,7 @@ async fn simulate(seed: u64, weather: Weather) {
             options
         };
         Running::start(
-            faulty(&rig, weather, rng.u64(..), calm_at),
+            faulty(&rig, weather, rng.u64(..), calm_at).pipelined(rng.bool()),
             rig.dispatcher(),
             options,
         )
