@@ -1,6 +1,7 @@
 //! What every part of one transport knows about its database.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 
 use babelqueue_transport::Error;
 
@@ -23,6 +24,8 @@ pub(crate) struct Database {
     /// As last seen.
     pub(crate) layout: Mutex<Option<Layout>>,
     pub(crate) bells: Bells,
+    /// A SQLite file has yet to be switched to WAL. That waits for a write, since reading changes nothing.
+    pub(crate) wal_is_due: AtomicBool,
 }
 
 impl Database {
@@ -41,6 +44,7 @@ impl Database {
             clock: Clock::new(&options.time_zone)?,
             layout: Mutex::default(),
             bells: Bells::default(),
+            wal_is_due: AtomicBool::new(dialect == Dialect::Sqlite),
             dialect,
             source,
             options,

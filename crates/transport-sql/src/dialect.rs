@@ -102,8 +102,7 @@ impl Dialect {
         let (lock_s, idle_s) = (lock_ms.div_ceil(1000), timeout.as_secs().max(1));
         match self {
             Self::Sqlite => format!(
-                "PRAGMA busy_timeout = {lock_ms}; PRAGMA journal_mode = WAL; \
-                 PRAGMA synchronous = {}",
+                "PRAGMA busy_timeout = {lock_ms}; PRAGMA synchronous = {}",
                 if options.sync_commits {
                     "FULL"
                 } else {

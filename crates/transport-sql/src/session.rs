@@ -3,6 +3,7 @@
 //! sqlx's pool would cost two more round trips a use, hide why a connection fails, and wait for ever on
 //! a silent socket that is handed back to it.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -75,17 +76,22 @@ impl Sessions {
         let db = &self.db;
         let mut connection = db.source.open().await.map_err(Fault::of_read)?;
         let settings = db.dialect.session_settings(&db.options);
-        let give_up = Instant::now() + db.options.timeout / 2;
-        while let Err(error) = connection.borrow().script(&settings).await {
+        self.configure(&mut connection, &settings).await?;
+        Ok(connection)
+    }
+
+    async fn configure(&self, connection: &mut Connection, settings: &str) -> Result<(), Fault> {
+        let give_up = Instant::now() + self.db.options.timeout / 2;
+        while let Err(error) = connection.borrow().script(settings).await {
             // SQLite does not wait for the lock that it needs to turn a file over to WAL.
             let fault = Fault::of_read(error);
-            let busy = db.dialect == Dialect::Sqlite && fault.kind() == ErrorKind::Passing;
+            let busy = self.db.dialect == Dialect::Sqlite && fault.kind() == ErrorKind::Passing;
             if !busy || Instant::now() > give_up {
                 return Err(fault);
             }
             sleep(Duration::from_millis(10)).await;
         }
-        Ok(connection)
+        Ok(())
     }
 
     pub(crate) async fn close(&self) {
@@ -139,12 +145,14 @@ impl Session<'_> {
     }
 
     pub(crate) async fn write(&mut self, statement: Statement) -> Result<Output, Fault> {
+        self.switch_to_wal().await?;
         let commits = !self.in_transaction;
         self.call(Call::Prepared(statement), commits).await
     }
 
     /// For statements that are safe to repeat.
     pub(crate) async fn script(&mut self, text: &str) -> Result<(), Fault> {
+        self.switch_to_wal().await?;
         self.call(Call::Script(text), false).await.map(drop)
     }
 
@@ -156,6 +164,21 @@ impl Session<'_> {
     pub(crate) async fn commit(&mut self) -> Result<(), Fault> {
         self.call(Call::Script("COMMIT"), true).await?;
         self.in_transaction = false;
+        Ok(())
+    }
+
+    async fn switch_to_wal(&mut self) -> Result<(), Fault> {
+        let is_due = &self.home.db.wal_is_due;
+        if is_due.load(Ordering::Relaxed)
+            && let Some(mut connection) = self.connection.take()
+        {
+            let switch = self
+                .home
+                .configure(&mut connection, "PRAGMA journal_mode = WAL");
+            Box::pin(switch).await?;
+            is_due.store(false, Ordering::Relaxed);
+            self.connection = Some(connection);
+        }
         Ok(())
     }
 

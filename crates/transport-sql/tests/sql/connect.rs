@@ -2,6 +2,7 @@
 
 use babelqueue_harness::free_port;
 use babelqueue_transport::ErrorKind::{Configuration, Passing};
+use babelqueue_transport::admin::Section;
 use babelqueue_transport::{Action, ConsumeOptions, Outgoing, Transport};
 use babelqueue_transport_sql::{SqlOptions, SqlTransport};
 use futures_util::future::join_all;
@@ -122,6 +123,22 @@ async fn sqlite_makes_its_file_and_tables_and_keeps_its_messages() {
     send(&SqlTransport::connect(&db.url).await.unwrap(), [body(7)]).await;
     let reopened = SqlTransport::connect(&db.url).await.unwrap();
     assert_eq!(Taker::new(&reopened).await.drain(10).await, [7]);
+    assert_eq!(db.value("PRAGMA journal_mode").await, "wal");
+}
+
+#[tokio::test]
+async fn reading_a_sqlite_file_leaves_its_journal_mode_alone() {
+    let db = Db::fresh(Kind::Sqlite).with_initphp_tables().await;
+    db.run("PRAGMA journal_mode = DELETE").await;
+    let transport = db.transport().await;
+    let admin = transport.admin().unwrap();
+
+    admin.stats(&queue()).await.unwrap();
+    let mut dead = admin.browse(&queue(), Section::Dead, false).await.unwrap();
+    assert!(dead.next_page(10).await.unwrap().is_empty());
+    assert_eq!(db.value("PRAGMA journal_mode").await, "delete");
+
+    send(&transport, [body(7)]).await;
     assert_eq!(db.value("PRAGMA journal_mode").await, "wal");
 }
 
