@@ -83,6 +83,7 @@ impl Control {
     ///
     /// # Errors
     /// [`Error::Stopped`].
+    #[doc(hidden)]
     pub async fn pause(&self, time: Duration) -> Result<(), Error> {
         if !time.is_zero() {
             let mut stopped = self.stopped.subscribe();

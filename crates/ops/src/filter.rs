@@ -1,4 +1,6 @@
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::mask::mask;
@@ -14,6 +16,8 @@ pub struct Filter {
     errors: Vec<String>,
     since: Option<i64>,
     limit: Option<u64>,
+    /// Sorted fingerprints of the only records that may match.
+    pinned: Option<Arc<Vec<u64>>>,
 }
 
 impl Filter {
@@ -76,6 +80,17 @@ impl Filter {
             && among(&self.ids, record.id())
             && self.since.is_none_or(|since| time >= Some(since))
             && (self.errors.is_empty() || record.error().is_some_and(|e| self.matches_error(e)))
+            && (self.pinned.as_ref())
+                .is_none_or(|all| all.binary_search(&fingerprint(record)).is_ok())
+    }
+
+    pub(crate) fn pinned_to(&self, mut fingerprints: Vec<u64>) -> Self {
+        fingerprints.sort_unstable();
+        Self {
+            limit: Some(fingerprints.len() as u64),
+            pinned: Some(Arc::new(fingerprints)),
+            ..self.clone()
+        }
     }
 
     fn matches_error(&self, error: &str) -> bool {
@@ -90,4 +105,10 @@ impl Filter {
     pub(crate) fn limit(&self) -> u64 {
         self.limit.unwrap_or(u64::MAX)
     }
+}
+
+pub(crate) fn fingerprint(record: &Record) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(record.body());
+    hasher.finish()
 }

@@ -46,12 +46,18 @@ pub use archive::Overwrite;
 pub use control::{Control, Progress, Stage};
 pub use error::Error;
 pub use explain::{Explanation, Group, Sample};
-pub use files::{FileRecord, FileRecords, Problem, Validation, validate};
+#[doc(hidden)]
+pub use files::{FileRecord, FileRecords};
+pub use files::{Problem, Validation, validate};
 pub use filter::Filter;
 pub use operator::{Operator, Redelivery};
 pub use program::Program;
 pub use record::Record;
+#[doc(hidden)]
+pub use redrive::source_of;
 pub use redrive::{CanaryReport, RedriveOptions, RedriveReport, Verdict};
 pub use take::Removal;
-pub use text::{abridged, printable, printable_json};
+pub use text::printable;
+#[doc(hidden)]
+pub use text::{abridged, printable_json};
 pub use trace::{Gap, Trace};

@@ -140,6 +140,21 @@ impl Operator {
         Ok(shown)
     }
 
+    /// Counts the selected dead letters, and returns a filter that selects no others, whatever dies
+    /// later. Use it to ask before a [`purge`](Self::purge). The filter takes 8 bytes a record.
+    ///
+    /// # Errors
+    /// When the broker fails.
+    pub async fn pin(&self, queue: &QueueName, filter: &Filter) -> Result<(u64, Filter), Error> {
+        let mut fingerprints = Vec::new();
+        let note = |record| {
+            fingerprints.push(crate::filter::fingerprint(&record));
+            ControlFlow::Continue(())
+        };
+        let count = self.list(queue, filter, note).await?;
+        Ok((count, filter.pinned_to(fingerprints)))
+    }
+
     /// One pass. It asks for no more than `limit`, since a message that is fetched may lose an attempt.
     pub(crate) async fn scan(
         &self,

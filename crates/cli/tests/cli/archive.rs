@@ -69,6 +69,7 @@ fn purge_deletes_only_what_was_selected_and_confirmed(queue: &Queue) {
     let (mut stderr, mut question) = (purge.stderr(), [0; 21]);
     stderr.read_exact(&mut question).unwrap();
     assert_eq!(&question, b"Delete 2 dead letters");
+    queue.run("dlq purge --yes --limit 1 --error old").exits(0);
     queue.bury([queue.dead(3, "old")]);
     purge.stdin().write_all(b"Yes\r\n").unwrap();
     assert!(purge.wait().success());

@@ -9,7 +9,7 @@ use super::problem::Position;
 use crate::{Error, FileRecord, FileRecords, Operator, Stage};
 
 impl Operator {
-    /// Sends each object of a file, in any form that [`FileRecords`] reads, and returns how many there were.
+    /// Sends each object of a file (one object, an array or JSON Lines), and returns how many there were.
     ///
     /// `draft` makes a message of an object's compact text, and `producer` must be on this operator's
     /// transport. The file is read twice: first every record is checked, so `draft` and the producer's

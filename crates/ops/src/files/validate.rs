@@ -34,7 +34,7 @@ impl Validation {
     }
 }
 
-/// Checks each envelope of a file, in any form that [`FileRecords`] reads.
+/// Checks each envelope of a file: one object, an array or JSON Lines.
 ///
 /// # Errors
 /// When the file cannot be read.

@@ -15,6 +15,20 @@ use crate::{Error, Filter, Operator, Record, Removal};
 
 const BYPASS_HEADER: &str = "bq-replay-bypass";
 
+/// The queue whose dead letters some SDK would keep under this name.
+pub fn source_of(name: &QueueName) -> Option<String> {
+    let endings = [
+        (".dlq", ""),
+        ("-dlq", ""),
+        ("-dlq.fifo", ".fifo"),
+        (":failed", ""),
+        (".failed", ""),
+    ];
+    endings.into_iter().find_map(|(ending, original)| {
+        Some(name.as_str().strip_suffix(ending)?.to_owned() + original)
+    })
+}
+
 /// What [`Operator::redrive`] did.
 #[derive(Clone, Debug, Default)]
 pub struct RedriveReport {
@@ -155,6 +169,12 @@ impl Operator {
     ) -> Result<RedriveReport, Error> {
         options.check()?;
         let destination = options.destination.as_ref().unwrap_or(queue);
+        if source_of(destination).is_some_and(|source| source == queue.as_str()) {
+            return Err(Error::Options(format!(
+                "{destination} is where these dead letters are kept, so a replay there would only \
+                 erase why they died"
+            )));
+        }
         if options.bypass && !self.carries_headers(destination) {
             return Err(BrokerError::unsupported(format_args!(
                 "queue {destination:?} cannot carry the {BYPASS_HEADER} header: SQL has no headers, \

@@ -6,7 +6,7 @@ mod purge;
 mod redrive;
 
 use babelqueue::QueueName;
-use babelqueue::ops::Removal;
+use babelqueue::ops::{Removal, source_of};
 
 use crate::args::{Dlq, Selection};
 use crate::failure::{Ending, Outcome};
@@ -39,20 +39,6 @@ async fn list(session: &Session, selection: &Selection, out: &mut Output) -> Out
         note_none_selected(queue);
     }
     Ok(Ending::Clean)
-}
-
-/// The queue whose dead letters some SDK would keep under this name.
-fn source_of(name: &QueueName) -> Option<String> {
-    let endings = [
-        (".dlq", ""),
-        ("-dlq", ""),
-        ("-dlq.fifo", ".fifo"),
-        (":failed", ""),
-        (".failed", ""),
-    ];
-    endings.into_iter().find_map(|(ending, original)| {
-        Some(name.as_str().strip_suffix(ending)?.to_owned() + original)
-    })
 }
 
 /// Says that there was nothing, and catches the commonest reason.

@@ -1,5 +1,4 @@
 use std::io::{self, Write};
-use std::ops::ControlFlow;
 
 use babelqueue::QueueName;
 use babelqueue::ops::printable;
@@ -15,13 +14,12 @@ pub(super) async fn run(session: &Session, args: &Purge, out: &mut Output) -> Ou
     let (operator, queue) = (&session.operator, &args.selection.source.queue);
     let mut filter = args.selection.filter();
     if !args.yes {
-        let counting = operator.list(queue, &filter, |_| ControlFlow::Continue(()));
-        let count = session.with_progress(counting).await?;
+        // More may die while the question is open, and nobody agreed to those.
+        let count;
+        (count, filter) = session.with_progress(operator.pin(queue, &filter)).await?;
         if count > 0 {
             confirm(queue, count)?;
         }
-        // More may die while the question is open, and nobody agreed to those.
-        filter = filter.with_limit(count);
     }
     let removal = session
         .with_progress(operator.purge(queue, &filter))

@@ -3,20 +3,13 @@ use indicatif::HumanCount;
 use serde_json::{Map, Value, json};
 
 use crate::args::Redrive;
-use crate::failure::{Ending, Failure, Outcome};
+use crate::failure::{Ending, Outcome};
 use crate::format::counted;
 use crate::output::{Output, note};
 use crate::session::Session;
 
 pub(super) async fn run(session: &Session, args: &Redrive, out: &mut Output) -> Outcome {
     let (operator, queue) = (&session.operator, &args.selection.source.queue);
-    if let Some(to) = &args.to
-        && super::source_of(to).is_some_and(|source| source == queue.as_str())
-    {
-        return Err(Failure::wrong_use(format_args!(
-            "{to} is where these dead letters are kept, so --to would only erase why they died"
-        )));
-    }
     let (filter, options) = (args.selection.filter(), args.options());
     let report = session
         .with_progress(operator.redrive(queue, &filter, &options))
