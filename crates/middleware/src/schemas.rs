@@ -67,7 +67,7 @@ impl Schemas {
     ///
     /// # Errors
     /// When a schema is invalid, or has a `$ref` to another document. Nothing is ever fetched.
-    pub fn with_all_keywords(registry: &Registry) -> Result<Self, RegistryError> {
+    pub fn checking_all_keywords(registry: &Registry) -> Result<Self, RegistryError> {
         Self::compile(registry, |schema| {
             let options = jsonschema::options().offline();
             match schema.get("$schema") {

@@ -28,5 +28,5 @@ mod publisher;
 mod queues;
 mod transport;
 
-pub use options::AmqpOptions;
+pub use options::{AmqpOptions, Compat};
 pub use transport::AmqpTransport;

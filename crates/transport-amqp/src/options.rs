@@ -11,6 +11,17 @@ use lapin::uri::AMQPUri;
 const KNOWN_OPTIONS: &str = "compat, ca_file, cert_file, key_file, max_message_bytes, timeout, \
     heartbeat, frame_max, channel_max, auth_mechanism";
 
+/// Whose queue names to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compat {
+    /// Dead letters go to `<queue>.dlq`, as in the Python and Go SDKs.
+    #[default]
+    Standard,
+    /// Dead letters go to InitPHP's `<queue>.failed`.
+    InitPhp,
+}
+
 /// How to use the broker. Each setting is also a URL option.
 #[derive(Clone, Debug)]
 pub struct AmqpOptions {
@@ -85,11 +96,10 @@ impl AmqpOptions {
         Ok(())
     }
 
-    /// Writes dead letters to `<queue>.failed`, as InitPHP does, instead of `<queue>.dlq`. In a URL this
-    /// is `compat=initphp`.
+    /// Whose name the dead-letter queue has. In a URL this is `compat=initphp`.
     #[must_use]
-    pub fn with_initphp_compat(mut self, compat: bool) -> Self {
-        self.initphp = compat;
+    pub fn with_compat(mut self, compat: Compat) -> Self {
+        self.initphp = compat == Compat::InitPhp;
         self
     }
 

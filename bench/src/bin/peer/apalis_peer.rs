@@ -73,7 +73,7 @@ macro_rules! drive {
     }};
 }
 
-/// apalis stores every job as scheduled, and fails when 8,000 are due at once. This is not timed.
+/// apalis stores every job as scheduled, and fails when 8,000 are due at once.
 fn promote(url: &str, config: &apalis_redis::Config) -> Result {
     let mut redis = redis::Client::open(url)?.get_connection()?;
     let ids: Vec<String> = redis.zrange(config.scheduled_jobs_set(), 0, -1)?;
@@ -91,14 +91,19 @@ pub(crate) async fn run(arguments: &Arguments) -> Result {
             .batch_size(*batch)
             .lock_tasks(false)
             .emit_events(false);
-        if let Verb::Work = arguments.verb {
+        let driven: Result = async {
+            drive!(
+                arguments,
+                RedisStorage::<Job, _>::new(apalis_redis::connect(url.as_str()).await?)
+                    .with_config(config.clone())
+            )
+        }
+        .await;
+        driven?;
+        if let Verb::Send = arguments.verb {
             promote(url, &config)?;
         }
-        drive!(
-            arguments,
-            RedisStorage::<Job, _>::new(apalis_redis::connect(url.as_str()).await?)
-                .with_config(config.clone())
-        )
+        Ok(())
     } else if url.starts_with("sqlite") {
         let pool = SqlitePool::connect(&format!("{url}?mode=rwc")).await?;
         SqliteStorage::setup(&pool).await?;

@@ -77,7 +77,7 @@ fn the_shared_keywords_are_checked_and_a_violation_names_its_path() {
         let registry = registry(&section["schema"]);
         for schemas in [
             Schemas::new(&registry),
-            Schemas::with_all_keywords(&registry),
+            Schemas::checking_all_keywords(&registry),
         ] {
             let schemas = schemas.unwrap();
             for case in section["cases"].as_array().unwrap() {
@@ -93,13 +93,13 @@ fn the_shared_keywords_are_checked_and_a_violation_names_its_path() {
 
 #[test]
 fn other_keywords_count_only_on_request() {
-    let schemas = Schemas::with_all_keywords(&parcel()).unwrap();
+    let schemas = Schemas::checking_all_keywords(&parcel()).unwrap();
     assert_eq!(
         schemas.check(URN, r#"{"id": 6}"#).unwrap_err().path(),
         "data.id"
     );
     let local = json!({"definitions": {"n": {"type": "integer"}}, "properties": {"n": {"$ref": "#/definitions/n"}}});
-    let schemas = Schemas::with_all_keywords(&registry(&local)).unwrap();
+    let schemas = Schemas::checking_all_keywords(&registry(&local)).unwrap();
     assert_eq!(
         schemas.check(URN, r#"{"n": "x"}"#).unwrap_err().path(),
         "data.n"
@@ -125,7 +125,8 @@ fn no_violation_prints_a_value_or_a_key_inside_a_sensitive_one() {
         json!({"not": {}}),
         json!({"maxItems": 0}),
     ] {
-        let rule = Schemas::with_all_keywords(&registry(&json!({"properties": {"list": rule}})));
+        let rule =
+            Schemas::checking_all_keywords(&registry(&json!({"properties": {"list": rule}})));
         errors.extend(rule.map(|schemas| schemas.check(URN, r#"{"list": ["hunter2"]}"#)));
     }
     assert!(errors.len() >= 8);
@@ -145,7 +146,7 @@ fn a_remote_reference_is_never_fetched() {
         json!({"$schema": url}),
     ] {
         Schemas::new(&registry(&schema)).unwrap();
-        let error = Schemas::with_all_keywords(&registry(&schema))
+        let error = Schemas::checking_all_keywords(&registry(&schema))
             .unwrap_err()
             .to_string();
         assert!(error.contains(URN) && error.contains(&url), "{error}");
