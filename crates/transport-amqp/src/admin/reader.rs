@@ -197,7 +197,10 @@ impl Reader {
         if self.quorum {
             // It lines messages up as they come back.
             for lane in lanes {
-                for tags in lane.held_tags().chunks(RETURNS_AT_ONCE) {
+                // One goes alone. Once it is back, the removals before it have been answered too.
+                let held = lane.held_tags();
+                let (first, rest) = held.split_at(held.len().min(1));
+                for tags in first.chunks(1).chain(rest.chunks(RETURNS_AT_ONCE)) {
                     lane.requeue(connection, tags).await?;
                     count = await_count(ready, count + tags.len() as u64).await?;
                 }

@@ -53,6 +53,14 @@ async fn a_pass_over_several_channels_keeps_the_order_of_what_it_leaves() {
 }
 
 #[tokio::test]
+async fn a_quorum_queue_keeps_its_order_when_a_pass_ends_on_a_burst_of_removals() {
+    let fixture = Fixture::quorum().await;
+    bury(&fixture, 500).await;
+    pass(&fixture, |number| number >= 40).await;
+    assert_eq!(pass(&fixture, |_| false).await, Vec::from_iter(0..40));
+}
+
+#[tokio::test]
 async fn a_pass_that_ends_early_keeps_the_order() {
     for fixture in [Fixture::new().await, Fixture::quorum().await] {
         bury(&fixture, 80).await;
