@@ -110,9 +110,12 @@ impl AmqpCursor {
     async fn release(&mut self) -> Result<(), Error> {
         let connection = &self.connection;
         for reader in self.readers.iter_mut().filter(|_| connection.is_usable()) {
-            // A quorum queue may put returned messages behind unread ones, so leave none unread.
-            if reader.quorum && self.section == Section::Dead && reader.unread <= READ_ON {
-                while !reader.read(connection, usize::MAX).await?.is_empty() {}
+            if reader.quorum && self.section == Section::Dead {
+                // It may put returned messages behind unread ones, so leave none unread.
+                if reader.unread <= READ_ON {
+                    while !reader.read(connection, usize::MAX).await?.is_empty() {}
+                }
+                reader.await_removals(connection).await?;
             }
             reader.release(connection).await?;
         }

@@ -93,6 +93,8 @@ pub(super) struct Reader {
     /// Whether a delivery has shown it to be a quorum queue.
     pub(super) quorum: bool,
     lanes: Vec<Arc<Lane>>,
+    /// Emptied lanes stay open while one more is read, so that their last removals reach the queue.
+    spent: Vec<Arc<Lane>>,
     lane_room: u64,
     lane_size: u64,
     largest: Option<usize>,
@@ -105,6 +107,7 @@ impl Reader {
             unread,
             quorum: false,
             lanes: Vec::new(),
+            spent: Vec::new(),
             lane_room: 0,
             // Two readers must stay within the broker's default of 2,047 channels.
             lane_size: LANE_MESSAGES.max(unread / 1000),
@@ -165,7 +168,9 @@ impl Reader {
         if let Some(lane) = self.lanes.last().filter(|_| self.lane_room > 0) {
             return Ok(lane.clone());
         }
-        self.lanes.retain(|lane| lock(&lane.held).contains(&true));
+        (self.lanes, self.spent) = std::mem::take(&mut self.lanes)
+            .into_iter()
+            .partition(|lane| lock(&lane.held).contains(&true));
         let lane = Arc::new(Lane {
             channel: connection.channel().await?,
             queue: self.queue.clone(),
@@ -183,6 +188,15 @@ impl Reader {
             self.unread += 1;
         }
         Ok(())
+    }
+
+    /// Returns once a quorum queue has every removal. A busy channel keeps them back, and drops them if
+    /// it closes. Only a read waits its turn behind them; what this one takes is held like the rest.
+    pub(super) async fn await_removals(&mut self, connection: &Connection) -> Result<(), Error> {
+        self.unread += 1;
+        // A new lane would close the spent ones too soon.
+        self.lane_room += 1;
+        self.read(connection, 1).await.map(drop)
     }
 
     /// Puts back what is still held.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use babelqueue_transport::{Action, Delivery, Demand, Error, QueueName, Receipt};
 use futures_util::{FutureExt, StreamExt};
-use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::options::{BasicConsumeOptions, BasicQosOptions};
 use lapin::types::{FieldTable, ShortString};
 use tokio::time::{Instant, timeout};
 
@@ -253,10 +253,7 @@ impl Intake {
         let session = self.session.clone();
         let _no_acks = session.ack_turn.lock().await;
         self.await_arrivals(|_| false).await?;
-        let cancel = session
-            .channel
-            .basic_cancel(tag, BasicCancelOptions::default());
-        session.connection.ask(cancel).await?;
+        session.cancel(tag).await?;
         while let Some(last) = session.connection.in_time(self.next_arrival()).await? {
             self.admit(Some(last))?;
         }

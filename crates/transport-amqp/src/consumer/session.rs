@@ -1,22 +1,30 @@
 //! One consuming connection. Its delivery tags, and so its leases, end with it.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use babelqueue_transport::{Error, QueueName, Settled};
 use lapin::Channel;
-use lapin::options::{BasicAckOptions, BasicNackOptions, BasicQosOptions};
+use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicNackOptions, BasicQosOptions};
+use lapin::types::ShortString;
 use tokio::sync::Notify;
 
 use super::ledger::Ledger;
 use crate::connection::{Connection, Dialer, lock, start};
 use crate::queues;
 
+/// With 32 commands unanswered by a quorum queue, a channel keeps acknowledgements back, and drops
+/// them if it closes. No reply tells when they have gone on, so after a burst the close waits.
+const BURST_FRAMES: usize = 30;
+const LINGER: Duration = Duration::from_millis(500);
+
 pub(super) struct Session {
     pub(super) connection: Connection,
     pub(super) channel: Channel,
     spare: Channel,
     ledger: Mutex<Ledger>,
+    frames_since_cancel: AtomicUsize,
     /// Held while acknowledgements are planned and queued. If a cumulative one overtook a single one
     /// that it covers, the broker would close the channel.
     pub(super) ack_turn: tokio::sync::Mutex<()>,
@@ -41,6 +49,7 @@ impl Session {
             spare: connection.channel().await?,
             connection,
             ledger: Mutex::default(),
+            frames_since_cancel: AtomicUsize::new(0),
             ack_turn: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
         })
@@ -70,6 +79,16 @@ impl Session {
             self.abandon();
         }
         self.is_alive()
+    }
+
+    /// Ends a subscription. The queue answers this only after all that came before it.
+    pub(super) async fn cancel(&self, tag: ShortString) -> Result<(), Error> {
+        let cancel = self
+            .channel
+            .basic_cancel(tag, BasicCancelOptions::default());
+        self.connection.ask(cancel).await?;
+        self.frames_since_cancel.store(0, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Ends deliveries, and returns when the frames are written.
@@ -115,6 +134,8 @@ impl Session {
                 );
             }
         }
+        self.frames_since_cancel
+            .fetch_add(frames.len(), Ordering::Relaxed);
         drop(turn);
         // Frames are written in order, so the last one speaks for all.
         if let Some(last) = frames.pop()
@@ -129,6 +150,9 @@ impl Session {
     /// Returns once the broker has acted on every acknowledgement.
     pub(super) async fn close(&self) {
         if self.is_alive() {
+            if self.frames_since_cancel.load(Ordering::Relaxed) > BURST_FRAMES {
+                tokio::time::sleep(LINGER).await;
+            }
             // If this fails the broker redelivers what it missed, and nothing more can be done.
             let _ = self.connection.close_channel(&self.channel).await;
         }

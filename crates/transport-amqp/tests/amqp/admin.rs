@@ -61,6 +61,16 @@ async fn a_quorum_queue_keeps_its_order_when_a_pass_ends_on_a_burst_of_removals(
 }
 
 #[tokio::test]
+async fn a_quorum_queue_keeps_no_dead_letter_that_a_pass_removed_just_before_its_end() {
+    let fixture = Fixture::quorum().await;
+    for _ in 0..3 {
+        bury(&fixture, 200).await;
+        assert_eq!(pass(&fixture, |_| true).await, Vec::from_iter(0..200));
+    }
+    assert_eq!(pass(&fixture, |_| false).await, [0; 0]);
+}
+
+#[tokio::test]
 async fn a_pass_that_ends_early_keeps_the_order() {
     for fixture in [Fixture::new().await, Fixture::quorum().await] {
         bury(&fixture, 80).await;

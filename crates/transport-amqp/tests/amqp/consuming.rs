@@ -212,3 +212,21 @@ async fn a_full_queue_fails_the_send_and_keeps_the_original_of_a_retry() {
     worker.finish(&delivery, Action::GiveBack).await;
     fixture.await_ready(2).await;
 }
+
+#[tokio::test]
+async fn a_quorum_queue_keeps_no_message_that_was_acknowledged_just_before_the_close() {
+    let fixture = Fixture::quorum().await;
+    for _ in 0..3 {
+        fixture.send((0..200).map(message)).await;
+        let worker = fixture.worker(200).await;
+        let taken = worker.take(200).await;
+        assert_eq!(numbers(&taken), Vec::from_iter(0..200));
+        worker.0.stop().await;
+        // While the first still runs, each of the others needs a frame of its own.
+        worker.ack_all(&taken[1..]).await;
+        worker.ack_all(&taken[..1]).await;
+        worker.0.close().await;
+    }
+    fixture.send([message(200)]).await;
+    assert_eq!(numbers(&fixture.worker(1).await.take(1).await), [200]);
+}
