@@ -29,8 +29,8 @@ impl Moto {
         let port = free_port();
         let mut command = in_own_session(&python());
         command.args([
-            "-m",
-            "moto.server",
+            "-c",
+            include_str!("emulator.py"),
             "--host",
             "127.0.0.1",
             "--port",
