@@ -90,21 +90,16 @@ fn stranded(backend: Backend, queue: &Queue) -> u64 {
         .broker
         .rabbitmq()
         .ctl(&["list_queues", "name", "messages"]);
-    eprintln!(
-        "DBG {listing}\n{}",
-        queue
-            .broker
-            .rabbitmq()
-            .log()
-            .lines()
-            .filter(|l| l.contains("bq-delay") || l.contains("[error") || l.contains("dead"))
-            .take(30)
-            .collect::<Vec<_>>()
-            .join("\n")
-    );
     let rows = listing.lines().map(|row| row.split_once('\t').unwrap());
     let live = rows.filter(|(name, _)| !name.ends_with(".dlq"));
     live.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
+}
+
+/// Killed while it creates a quorum queue, RabbitMQ leaves it with no leader until an operator deletes it.
+fn create_delay_queues(queue: &Queue) {
+    let worker = queue.worker(&[]);
+    queue.send(Lang::Rust, "{}\n", &["--delay=0.5"]);
+    queue.finish(&[&worker], 1, 0);
 }
 
 test_on!(no_message_is_lost_or_stranded: redis, rabbitmq);
@@ -118,6 +113,9 @@ fn no_message_is_lost_or_stranded(backend: Backend) {
         Backend::RabbitMq => Broker::private(backend),
         _ => Broker::redis_with(backend, &["--appendonly", "yes", "--appendfsync", "always"]),
     });
+    if backend == Backend::RabbitMq {
+        create_delay_queues(&queue);
+    }
     let proxy = queue.proxy();
     let transport = connect(&queue.broker.url_on(proxy.port()));
     let running = [(); WORKERS].map(|()| start_worker(&queue, &proxy));
